@@ -1,0 +1,1 @@
+"""Device choice, matrix products, and the decorators that turn functions into kernels."""

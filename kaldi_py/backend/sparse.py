@@ -1,0 +1,118 @@
+"""Sparse matrices, as far as an output layer needs them when few of its outputs matter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import float32
+
+from kaldi_py.backend.arrays import F32, I32, Array, array_module, group_by
+from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Where the entries are. They are numbered row by row, and can be walked by column too."""
+
+    row_start: I32
+    row: I32
+    column: I32
+    column_start: I32
+    by_column: I32
+    """Entry numbers, sorted by column."""
+    numbers: I32
+    """Entry numbers, sorted by row."""
+
+    @staticmethod
+    def from_rows(row_start: I32, column: I32, num_columns: int) -> "Pattern":
+        row = np.repeat(np.arange(len(row_start) - 1, dtype=np.int32), np.diff(row_start))
+        numbers = np.arange(len(column), dtype=np.int32)
+        return Pattern(row_start, row, column, *group_by(column, num_columns), numbers)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_start) - 1, len(self.column_start) - 1
+
+    def sample_product(self, a: F32, b: F32) -> F32:
+        """Return the entries of a @ b.T that the pattern holds."""
+        values = array_module(a).empty(len(self.row), np.float32)
+        _dot_rows(len(b), self.column_start, self.by_column, self.row, a, b, b.shape[1], values)
+        return values
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    """Entries of a pattern. Those past the first `num_rows` rows must be zero."""
+
+    pattern: Pattern
+    values: F32
+    num_rows: int
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.num_rows, self.pattern.shape[1]
+
+    def times(self, dense: F32, width: int | None = None) -> F32:
+        """Return self @ dense[:, :width]."""
+        p, stride = self.pattern, dense.shape[1]
+        out = array_module(dense).zeros((len(self), width or stride), np.float32)
+        _add_rows(
+            len(out), p.row_start, p.numbers, p.column, self.values, dense, stride, out,
+            out.shape[1],
+        )  # fmt: skip
+        return out
+
+    def add_transposed_product(self, result: F32, dense: F32) -> None:
+        """result += self.T @ dense."""
+        p, width = self.pattern, dense.shape[1]
+        _add_rows(
+            len(result), p.column_start, p.by_column, p.row, self.values, dense, width, result,
+            width,
+        )  # fmt: skip
+
+    def squared_row_norms(self) -> Array:
+        xp = array_module(self.values)
+        squares = xp.square(self.values, dtype=np.float64)
+        return xp.bincount(self.pattern.row, squares, self.pattern.shape[0])[: len(self)]
+
+    def to_dense(self) -> F32:
+        dense = array_module(self.values).zeros(self.pattern.shape, np.float32)
+        dense[self.pattern.row, self.pattern.column] = self.values
+        return dense[: len(self)]
+
+
+@kernel
+def _dot_rows(
+    j: int, column_start: I32, by_column: I32, row: I32, a: F32, b: F32, width: int, out: F32
+) -> None:
+    for k in range(column_start[j], column_start[j + 1]):
+        entry = by_column[k]
+        i = row[entry]
+        total = float32(0)
+        for c in range(lane(), width, lanes()):
+            total += a[i * width + c] * b[j * width + c]
+        total = block_sum(total)
+        if lane() == 0:
+            out[entry] = total
+
+
+@kernel
+def _add_rows(
+    i: int,
+    start: I32,
+    entries: I32,
+    source: I32,
+    values: F32,
+    dense: F32,
+    stride: int,
+    out: F32,
+    width: int,
+) -> None:
+    for k in range(start[i], start[i + 1]):
+        value = values[entries[k]]
+        if value != 0:
+            first = source[entries[k]] * stride
+            for c in range(lane(), width, lanes()):
+                out[i * width + c] += value * dense[first + c]

@@ -1,0 +1,1 @@
+"""Thin click functions, one module per command, in a folder per family."""

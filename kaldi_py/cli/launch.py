@@ -1,0 +1,59 @@
+"""The entry point of every command: it runs the one that the program's name asks for."""
+
+import gc
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kaldi_py import __version__
+
+if TYPE_CHECKING:
+    from kaldi_py.cli.command import KaldiCommand
+
+
+def command_modules() -> dict[str, str]:
+    """Map each command's name to its module. `cli/<family>/a_b.py` holds the command `a-b`."""
+    return {
+        path.stem.replace("_", "-"): f"{__package__}.{path.parent.name}.{path.stem}"
+        for path in sorted(Path(__file__).parent.glob("*/[a-z]*.py"))
+    }
+
+
+def load_command(module: str) -> "KaldiCommand":
+    return importlib.import_module(module).main
+
+
+def run(name: str, args: list[str]) -> int:
+    modules = command_modules()
+    if name not in modules and args and args[0] in modules:
+        name, *args = args
+    if name in modules:
+        return load_command(modules[name]).run(args)
+    if args == ["--version"]:
+        print(f"kaldi_py {__version__}")
+    elif args in ([], ["--help"]):
+        print(f"kaldi_py {__version__}. Run a command by its name; --help gives its options.\n")
+        width = max(map(len, modules))
+        for name, module in modules.items():
+            print(f"  {name:{width}}  {load_command(module).get_short_help_str(limit=120)}")
+    else:
+        print(f"There is no command '{args[0]}'. Run kaldi-py for the list.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def main() -> None:
+    # Start-up allocates much and frees little, so collecting then only costs time.
+    gc.set_threshold(100_000)
+    try:
+        status = run(Path(sys.argv[0]).name, sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 141
+    except KeyboardInterrupt:
+        status = 130
+    sys.stderr.flush()
+    # Outputs are closed by now. A normal exit would wait on a thread stuck in a stalled pipe.
+    os._exit(status)

@@ -1,0 +1,1 @@
+"""Commands for nnet2 models and their discriminative examples."""

@@ -1,0 +1,20 @@
+from typing import Any
+
+from kaldi_py.cli import options
+from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.sequence_training import train, trainer_options
+
+
+@kaldi_command("nnet-train-discriminative-parallel")
+@options.num_threads(1, "Number of workers that update the model at the same time.")
+@options.use_gpu("no")
+@trainer_options
+def main(**settings: Any) -> None:
+    """Train a network on lattices with MMI, MPFE or sMBR, in several threads.
+
+    The examples come from nnet-get-egs-discriminative. Without <model-out>, only the objective
+    is computed.
+
+    e.g.: nnet-train-discriminative-parallel --num-threads=8 1.mdl ark:1.degs 2.mdl
+    """
+    train(**settings)

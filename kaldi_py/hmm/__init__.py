@@ -1,0 +1,1 @@
+"""HMM topologies and the transition model."""

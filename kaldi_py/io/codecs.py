@@ -1,0 +1,55 @@
+"""How each kind of value is stored in a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from kaldi_py.backend.arrays import F32, I32
+from kaldi_py.io import matrices
+from kaldi_py.io.tokens import Reader, Writer
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Codec(Generic[T]):
+    read: Callable[[Reader], T]
+    write: Callable[[Writer, T], None]
+    marked: bool = True
+    """Whether a binary value opens with Kaldi's binary marker. Lattices do not."""
+    select: Callable[[T, str], T] | None = None
+    """Applies the range at the end of an scp line."""
+
+
+def _read_matrix(reader: Reader) -> F32:
+    return matrices.read_matrix(reader).astype(np.float32, copy=False)
+
+
+def _read_vector(reader: Reader) -> F32:
+    return matrices.read_vector(reader).astype(np.float32, copy=False)
+
+
+def _read_int_vector(reader: Reader) -> I32:
+    if reader.binary:
+        return reader.ints(reader.integer())
+    return reader.parse(reader.line().split(), np.int32)
+
+
+def _write_int_vector(writer: Writer, values: I32) -> None:
+    if writer.binary:
+        writer.integer(len(values))
+    writer.ints(values)
+    writer.newline()
+
+
+def _write_real(writer: Writer, value: float) -> None:
+    writer.real(value)
+    writer.newline()
+
+
+MATRIX = Codec(_read_matrix, matrices.write_array, select=matrices.select_range)
+VECTOR = Codec(_read_vector, matrices.write_array, select=matrices.select_range)
+INT_VECTOR = Codec(_read_int_vector, _write_int_vector)
+REAL = Codec(Reader.real, _write_real)

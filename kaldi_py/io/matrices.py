@@ -1,0 +1,138 @@
+"""Matrices and vectors. This is the only module that calls kaldiio.
+
+kaldiio gets exactly the bytes of one object whose header and size have been checked here, so it
+never unpickles an entry and never shortens a cut one. Its text reader is not used: it takes a
+matrix whose first value is whole for a matrix of integers.
+"""
+
+import io
+import logging
+import re
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+from kaldiio import matio
+from kaldiio.compression_header import kAutomaticMethod
+
+from kaldi_py.errors import KaldiError
+from kaldi_py.io.tokens import Reader, Writer, quote
+
+log = logging.getLogger(__name__)
+
+_ITEM_BYTES = {"FM": 4, "DM": 8, "FV": 4, "DV": 8, "CM": 1, "CM2": 2, "CM3": 1}
+_RANGE = re.compile(r"(?:(\d+):(\d+)|:)(?:,(?:(\d+):(\d+)|:))?", re.ASCII)
+# Segment times round differently from frame counts, so Kaldi lets a row range overshoot.
+_MAX_EXTRA_ROWS = 3
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """A matrix or vector in its binary file form, so that copying never compresses it again."""
+
+    data: bytes
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(values: np.ndarray, compress: bool = False) -> "StoredMatrix":
+        if values.ndim == 2 and not values.size:
+            values, compress = values.reshape(0, 0), False
+        file = io.BytesIO()
+        with np.errstate(all="ignore"):
+            matio.write_array(
+                file, values, compression_method=kAutomaticMethod if compress else None
+            )
+        return StoredMatrix(file.getvalue()[2:], values.shape)
+
+    def values(self) -> np.ndarray:
+        """Return the numbers: float64 if they are stored so, else float32. May be read-only."""
+        if 0 in self.shape:
+            return np.zeros(self.shape, np.float64 if self.data[:1] == b"D" else np.float32)
+        with np.errstate(all="ignore"):
+            values = matio.read_matrix_or_vector(io.BytesIO(b"\0B" + self.data))
+        return np.ascontiguousarray(values, np.float32 if self.data[:1] == b"C" else None)
+
+    def write(self, writer: Writer) -> None:
+        if writer.binary:
+            writer.write(self.data)
+        else:
+            write_array(writer, self.values())
+
+
+def read_stored_matrix(reader: Reader) -> StoredMatrix:
+    if reader.binary:
+        return _read_binary(reader, "matrix")
+    return StoredMatrix.of(read_matrix(reader))
+
+
+def read_matrix(reader: Reader, text_dtype: type = np.float32) -> np.ndarray:
+    """Read a matrix at the precision of its binary form."""
+    if reader.binary:
+        return _read_binary(reader, "matrix").values()
+    rows = [row for line in re.split(rb"[\n;]", reader.bracketed()) if (row := line.split())]
+    for number, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise reader.error(
+                f"row {number} of a matrix has {len(row)} values, but row 0 has {len(rows[0])}"
+            )
+    if not rows:
+        return np.zeros((0, 0), text_dtype)
+    return np.stack([reader.parse(row, text_dtype) for row in rows])
+
+
+def read_vector(reader: Reader, text_dtype: type = np.float32) -> np.ndarray:
+    """Read a vector at the precision of its binary form."""
+    if reader.binary:
+        return _read_binary(reader, "vector").values()
+    return reader.parse(reader.bracketed().split(), text_dtype)
+
+
+def write_array(writer: Writer, values: np.ndarray) -> None:
+    """Write a float32 or float64 matrix or vector."""
+    if writer.binary:
+        StoredMatrix.of(values).write(writer)
+    elif values.size:
+        text = io.BytesIO()
+        matio.write_array_ascii(text, values, ".7g" if values.dtype == np.float32 else ".15g")
+        writer.write(text.getvalue())
+    else:
+        writer.write(b" [ ]\n")
+
+
+def select_range(values: np.ndarray, text: str) -> np.ndarray:
+    """Apply the `first:last[,first:last]` that may end an scp line. Both ends are included."""
+    match = _RANGE.fullmatch(text.replace(" ", ""))
+    if match and (values.ndim == 2 or "," not in text):
+        slices = []
+        for axis, size in enumerate(values.shape):
+            first, last = match.group(2 * axis + 1, 2 * axis + 2)
+            start, stop = (int(first), int(last) + 1) if first else (0, size)
+            if first and not start < min(stop, size) >= stop - _MAX_EXTRA_ROWS * (axis == 0):
+                break
+            if stop > size:
+                log.warning("Range [%s] goes past the last of %d rows.", text, size)
+            slices.append(slice(start, stop))
+        else:
+            return np.ascontiguousarray(values[tuple(slices)])
+    shape = " x ".join(map(str, values.shape))
+    raise KaldiError(f"[{text}] is not a range within {shape} values.")
+
+
+def _read_binary(reader: Reader, wanted: str) -> StoredMatrix:
+    kind = reader.peek(4).split(b" ")[0].decode("latin-1")
+    if kind not in _ITEM_BYTES or ("M" in kind) != (wanted == "matrix"):
+        reader.require(4)
+        raise reader.error(f"expected a {wanted}, but found {quote(reader.peek(4))}")
+    layout = "<8xii" if kind[0] == "C" else "<xixi" if wanted == "matrix" else "<xi"
+    skip = len(kind) + 1
+    size = skip + struct.calcsize(layout)
+    reader.require(size)
+    header = reader.peek(size)
+    shape = struct.unpack_from(layout, header, skip)
+    if min(shape) < 0 or (kind[0] != "C" and set(header[skip::5]) != {4}):
+        raise reader.error(f"the size of a {wanted} is damaged")
+    if 0 in shape:
+        shape = (0,) * len(shape)
+    size += _ITEM_BYTES[kind] * shape[0] * (shape[1] if wanted == "matrix" else 1)
+    size += 8 * shape[1] if kind == "CM" else 0
+    return StoredMatrix(reader.take(size), shape)

@@ -1,0 +1,1 @@
+"""Flat-array lattices, their schedule, forward-backward and the sequence criteria."""

@@ -1,0 +1,1 @@
+"""Networks: file dialects, one graph, one compiler and one executor."""

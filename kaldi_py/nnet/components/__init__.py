@@ -1,0 +1,1 @@
+"""The mathematics of each layer, shared by all file dialects."""

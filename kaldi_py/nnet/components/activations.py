@@ -1,0 +1,95 @@
+"""Nonlinearities that act on each element alone, and whose slope follows from their output."""
+
+from abc import abstractmethod
+
+import numpy as np
+from numpy import float32
+
+from kaldi_py.backend.arrays import F32, Const, array_module
+from kaldi_py.backend.kernel import kernel, lane, lanes
+from kaldi_py.nnet.components.base import Activations, Component, Step
+
+_RELU, _TANH, _SIGMOID = range(3)
+_ROWS_PER_BLOCK = 64
+
+
+class _Activation(Component):
+    kind: int
+
+    def __init__(self, dim: int) -> None:
+        self.input_dim = self.output_dim = dim
+
+    @abstractmethod
+    def apply(self, x: F32) -> F32: ...
+
+    def propagate(self, x: F32, step: Step) -> F32:
+        y = self.apply(x)
+        if step.run.activations is not None:
+            xp, dim = array_module(y), self.output_dim
+            sums = xp.zeros((-(-len(y) // _ROWS_PER_BLOCK), 2, dim), np.float32)
+            _sum_rows(len(sums), y, len(y), dim, self.kind, sums)
+            value_sum, slope_sum = sums.sum(axis=0, dtype=np.float64)
+            step.run.count(step.node, Activations(len(y), value_sum, slope_sum))
+        return y
+
+    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
+        _times_slope(len(y), y, self.output_dim, self.kind, y_deriv)
+        return y_deriv
+
+
+class Relu(_Activation):
+    kind = _RELU
+
+    def apply(self, x: F32) -> F32:
+        y = array_module(x).empty_like(x)
+        _rectify(len(x), x, self.output_dim, y)
+        return y
+
+
+class Tanh(_Activation):
+    kind = _TANH
+
+    def apply(self, x: F32) -> F32:
+        return array_module(x).tanh(x)
+
+
+class Sigmoid(_Activation):
+    kind = _SIGMOID
+
+    def apply(self, x: F32) -> F32:
+        xp = array_module(x)
+        y = xp.negative(x)
+        with np.errstate(over="ignore"):
+            xp.exp(y, out=y)
+        y += 1
+        return xp.reciprocal(y, out=y)
+
+
+def _slope(y: float32, kind: int) -> float32:
+    if kind == _RELU:
+        return float32(1) if y > 0 else float32(0)
+    if kind == _TANH:
+        return float32(1) - y * y
+    return y * (float32(1) - y)
+
+
+@kernel
+def _rectify(row: int, x: F32, dim: int, y: F32) -> None:
+    for j in range(lane(), dim, lanes()):
+        value = x[row * dim + j]
+        y[row * dim + j] = float32(0) if value < 0 else value
+
+
+@kernel
+def _times_slope(row: int, y: F32, dim: int, kind: Const, deriv: F32) -> None:
+    for j in range(lane(), dim, lanes()):
+        deriv[row * dim + j] *= _slope(y[row * dim + j], kind)
+
+
+@kernel
+def _sum_rows(block: int, y: F32, rows: int, dim: int, kind: Const, sums: F32) -> None:
+    for row in range(block * _ROWS_PER_BLOCK, min(rows, (block + 1) * _ROWS_PER_BLOCK)):
+        for j in range(lane(), dim, lanes()):
+            value = y[row * dim + j]
+            sums[2 * block * dim + j] += value
+            sums[(2 * block + 1) * dim + j] += _slope(value, kind)

@@ -1,0 +1,110 @@
+"""The network graph that every file dialect is lowered to."""
+
+import enum
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kaldi_py.backend.arrays import I64, to_host
+from kaldi_py.backend.device import Device
+from kaldi_py.nnet.components.base import Component
+from kaldi_py.nnet.parameters import Parameter
+
+INPUT, OUTPUT = "input", "output"
+_TIME_SHIFT = 32
+
+
+def index(t: int | np.ndarray, n: int | np.ndarray = 0) -> I64:
+    """Pack frame t of sequence n into one integer. Sorted indexes have time varying slowest."""
+    return (np.asarray(t, np.int64) << _TIME_SHIFT) + n
+
+
+def time_of(indexes: I64) -> I64:
+    return indexes >> _TIME_SHIFT
+
+
+def sequence_of(indexes: I64) -> I64:
+    return indexes & ((1 << _TIME_SHIFT) - 1)
+
+
+class Edge(enum.Enum):
+    """What an offset gives when it points outside the sequence."""
+
+    REQUIRE = enum.auto()
+    """Nothing: the caller must supply that frame."""
+    CLAMP = enum.auto()
+    """The nearest frame of the sequence. No derivative flows back from such a copy."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """`dim` columns of a node from `start`, at each time offset in turn, side by side."""
+
+    node: str
+    start: int
+    dim: int
+    offsets: tuple[int, ...] = (0,)
+    edge: Edge = Edge.REQUIRE
+
+    @property
+    def width(self) -> int:
+        return self.dim * len(self.offsets)
+
+
+@dataclass(frozen=True)
+class Node:
+    """The sources side by side, then the component if there is one. An input has no sources."""
+
+    name: str
+    dim: int
+    sources: tuple[Source, ...] = ()
+    component: Component | None = None
+
+
+@dataclass
+class Graph:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    """Each node comes after its sources."""
+
+    def add_input(self, name: str, dim: int) -> Source:
+        self.nodes[name] = Node(name, dim)
+        return Source(name, 0, dim)
+
+    def add(self, name: str, component: Component | None, *sources: Source) -> Source:
+        """Add a node, and return the whole of it as a source for the next."""
+        dim = component.output_dim if component else sum(source.width for source in sources)
+        self.nodes[name] = Node(name, dim, sources, component)
+        return Source(name, 0, dim)
+
+    def sole_source(self, node: Node) -> Node | None:
+        """Return the node that feeds this one whole and unshifted, if there is such a node."""
+        if len(node.sources) != 1:
+            return None
+        before = self.nodes[node.sources[0].node]
+        return before if node.sources[0] == Source(before.name, 0, before.dim) else None
+
+    def context(self) -> tuple[int, int]:
+        """Return how many input frames the caller must supply before and after the output's."""
+        spans: dict[str, tuple[int, int]] = {}
+        for node in self.nodes.values():
+            reach = [
+                (spans[s.node][0] - offset, spans[s.node][1] + offset)
+                for s in node.sources
+                for offset in (s.offsets if s.edge is Edge.REQUIRE else (0,))
+            ] or [(0, 0)]
+            spans[node.name] = max(r[0] for r in reach), max(r[1] for r in reach)
+        return max(0, spans[OUTPUT][0]), max(0, spans[OUTPUT][1])
+
+    def parameters(self) -> list[Parameter]:
+        components = (node.component for node in self.nodes.values() if node.component)
+        return list(dict.fromkeys(p for component in components for p in component.parameters()))
+
+    def move_to(self, device: Device) -> None:
+        for parameter in self.parameters():
+            parameter.values = device.upload(parameter.stored)
+
+    def store(self) -> None:
+        """Bring trained values from the device back into the document."""
+        for parameter in self.parameters():
+            if parameter.learning and parameter.values is not parameter.stored:
+                parameter.stored[...] = to_host(parameter.values)

@@ -1,0 +1,1 @@
+"""The nnet2 file dialect."""

@@ -1,0 +1,1 @@
+"""Examples, workers, update rules and natural gradient."""

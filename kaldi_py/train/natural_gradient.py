@@ -1,0 +1,210 @@
+"""Natural gradient: multiplies one side of a layer's gradient by an inverse Fisher estimate.
+
+The method is that of Povey, Zhang and Khudanpur, "Parallel training of DNNs with natural gradient
+and parameter averaging". A layer's inputs and its output derivatives each have their own estimate.
+"""
+
+import math
+import threading
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy import float32
+
+from kaldi_py.backend.arrays import F32, F64, Array, array_module, to_host
+from kaldi_py.backend.blas import add_product
+from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
+from kaldi_py.backend.sparse import SparseMatrix
+from kaldi_py.nnet.parameters import OnlineFisher
+
+Rows: TypeAlias = "F32 | SparseMatrix"
+
+_SMALLEST_VARIANCE = 1e-10
+_SMALLEST_RATIO = 5e-4
+_MAX_FORGETTING = 0.9
+_EAGER_REFRESHES = 10
+_WARM_UP_PASSES = 3
+# Beyond this spread of squared eigenvalues, float32 products no longer give orthogonal columns.
+_MAX_CONDITION = 1e9
+
+
+@dataclass(frozen=True)
+class Directions:
+    """The preconditioned rows are scale * (rows - along @ basis.T); the product is optional."""
+
+    rows: Rows
+    squared_norms: F64
+    """Of each row, before scaling."""
+    scale: Array
+    """Restores the Frobenius norm that the rows had before."""
+    along: F32 | None = None
+    basis: F32 | None = None
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """Fisher = axes @ diag(excess) @ axes.T + floor * I, where the axes are orthonormal."""
+
+    excess: np.ndarray
+    floor: float
+    shrink: np.ndarray
+    """The share of a row's part along each axis that preconditioning removes."""
+    basis: F32
+    """The axes times the square roots of `shrink`: (dim, rank)."""
+    lost: F64
+    """A row x loses (x @ basis)**2 @ lost of its squared norm."""
+
+
+class OnlinePreconditioner:
+    """Workers share it without waiting: each reads one whole estimate, and one refreshes it."""
+
+    def __init__(self, settings: OnlineFisher, rank: int) -> None:
+        self._settings, self._rank = settings, rank
+        self._estimate: _Estimate | None = None
+        self._refreshing = threading.Lock()
+        self._refreshes = self._skipped = 0
+
+    def __call__(self, rows: Rows, count: int) -> Directions:
+        """Precondition `rows`, in place if dense. Zero rows that were left out are in `count`."""
+        if rows.shape[1] == 1:
+            return Directions(rows, squared_row_norms(rows), 1.0)
+        estimate = self._estimate or self._start(rows, count)
+        along = _times(rows, estimate.basis)
+        due = self._refreshes < _EAGER_REFRESHES or self._skipped >= self._settings.update_period - 1
+        if due and self._refreshing.acquire(blocking=False):
+            try:
+                if self._estimate is estimate:
+                    self._estimate = self._refreshed(estimate, rows, along, count)
+                    self._refreshes, self._skipped = self._refreshes + 1, 0
+            finally:
+                self._refreshing.release()
+        else:
+            self._skipped += 1
+
+        xp = array_module(along)
+        lost = xp.square(along, dtype=np.float64) @ estimate.lost
+        if isinstance(rows, SparseMatrix):
+            norms = xp.maximum(rows.squared_row_norms() - lost, 0)
+            return Directions(rows, norms, _restoring_scale(norms, lost), along, estimate.basis)
+        add_product(rows, along, estimate.basis.T, -1.0)
+        norms = squared_row_norms(rows)
+        return Directions(rows, norms, _restoring_scale(norms, lost))
+
+    def _start(self, rows: Rows, count: int) -> _Estimate:
+        with self._refreshing:
+            if not self._estimate:
+                xp = array_module(rows.values if isinstance(rows, SparseMatrix) else rows)
+                dim = rows.shape[1]
+                rank = min(self._rank, dim - 1)
+                # Interleaved combs. The taller first tooth keeps the all-ones vector, along which
+                # a softmax's derivative is zero, out of their span.
+                axes = np.zeros((dim, rank), np.float32)
+                axes[np.arange(dim), np.arange(dim) % rank] = 1 + 0.1 * (np.arange(dim) < rank)
+                axes /= np.linalg.norm(axes, axis=0)
+                excess = np.full(rank, _SMALLEST_VARIANCE)
+                estimate = self._assemble(xp.asarray(axes), np.eye(rank), excess, _SMALLEST_VARIANCE)
+                for _ in range(_WARM_UP_PASSES):
+                    estimate = self._refreshed(estimate, rows, _times(rows, estimate.basis), count)
+                self._estimate = estimate
+            return self._estimate
+
+    def _refreshed(self, old: _Estimate, rows: Rows, along: F32, count: int) -> _Estimate:
+        """Take one subspace iteration towards a blend of the old estimate and these rows."""
+        xp = array_module(along)
+        dim, rank = old.basis.shape
+        new = min(_MAX_FORGETTING, -math.expm1(-count / self._settings.num_samples_history))
+        per_axis = 1 / np.sqrt(old.shrink)
+
+        # image = blend @ axes
+        image = old.basis * xp.asarray((1 - new) * (old.excess + old.floor) * per_axis, np.float32)
+        add_transposed_product(image, rows, along * xp.asarray(new / count * per_axis, np.float32))
+        precise = image.astype(np.float64)
+        gram = to_host(precise.T @ precise)
+        energy = float(squared_row_norms(rows).sum())
+        if not (np.isfinite(gram).all() and math.isfinite(energy)):
+            raise FloatingPointError("the Fisher estimate is not finite")
+        squares, rotation = np.linalg.eigh(gram)
+        squares, rotation = squares[::-1], rotation[:, ::-1]
+        variances = np.sqrt(np.maximum(squares, ((1 - new) * old.floor) ** 2))
+
+        trace = new / count * energy + (1 - new) * (dim * old.floor + old.excess.sum())
+        floor = (trace - variances.sum()) / (dim - rank)
+        least = max(_SMALLEST_VARIANCE, _SMALLEST_RATIO * variances[0])
+        excess, floor = np.maximum(variances - floor, least), max(floor, least)
+        if squares[0] < _MAX_CONDITION * squares[-1]:
+            return self._assemble(image, rotation / np.sqrt(squares), excess, floor)
+        axes = xp.linalg.qr(precise @ xp.asarray(rotation / variances))[0].astype(np.float32)
+        return self._assemble(axes, np.eye(rank), excess, floor)
+
+    def _assemble(
+        self, span: F32, to_axes: np.ndarray, excess: np.ndarray, floor: float
+    ) -> _Estimate:
+        """Make the estimate whose axes are span @ to_axes."""
+        xp, alpha = array_module(span), self._settings.alpha
+        shrink = excess / (excess + floor * (1 + alpha) + alpha * excess.sum() / len(span))
+        basis = span @ xp.asarray(to_axes * np.sqrt(shrink), np.float32)
+        return _Estimate(excess, floor, shrink, basis, xp.asarray(2 - shrink))
+
+
+class MinibatchPreconditioner:
+    """Each row is multiplied by the smoothed inverse scatter of the minibatch's other rows."""
+
+    def __init__(self, alpha: float) -> None:
+        self._alpha = alpha
+
+    def __call__(self, rows: Rows, count: int) -> Directions:
+        x = rows.to_dense() if isinstance(rows, SparseMatrix) else rows
+        xp, (height, dim) = array_module(x), x.shape
+        before = squared_row_norms(x)
+        energy = float(before.sum())
+        if not math.isfinite(energy):
+            raise FloatingPointError("the Fisher estimate is not finite")
+        if count == 1 or energy == 0:
+            return Directions(x, before, 1.0)
+        # Scaled so that the smoothing term is the identity.
+        unit = x * math.sqrt(count * dim / (self._alpha * energy * (count - 1)))
+        # The inverse may be taken on either side; take it on the smaller.
+        scatter = unit @ unit.T if height < dim else unit.T @ unit
+        inverse = xp.linalg.inv(scatter + xp.eye(len(scatter), dtype=np.float32))
+        result = inverse @ unit if height < dim else unit @ inverse
+        # Sherman-Morrison takes each row back out of the scatter that it was multiplied by.
+        result /= 1 - xp.einsum("ij,ij->i", result, unit)[:, None]
+        norms = squared_row_norms(result)
+        return Directions(result, norms, xp.sqrt(energy / norms.sum()))
+
+
+def add_transposed_product(result: F32, rows: Rows, other: F32, scale: Array = 1.0) -> None:
+    """result += scale * rows.T @ other. Rows of `other` past the end of `rows` are ignored."""
+    if isinstance(rows, SparseMatrix):
+        scaled = SparseMatrix(rows.pattern, (rows.values * scale).astype(np.float32), len(rows))
+        scaled.add_transposed_product(result, other)
+    else:
+        add_product(result, rows.T, other[: len(rows)], scale)
+
+
+def squared_row_norms(rows: Rows) -> F64:
+    if isinstance(rows, SparseMatrix):
+        return rows.squared_row_norms()
+    norms = array_module(rows).empty(len(rows), np.float64)
+    _squared_norms(len(rows), rows, rows.shape[1], norms)
+    return norms
+
+
+def _times(rows: Rows, matrix: F32) -> F32:
+    return rows.times(matrix) if isinstance(rows, SparseMatrix) else rows @ matrix
+
+
+def _restoring_scale(norms: F64, lost: F64) -> Array:
+    xp = array_module(norms)
+    return xp.sqrt(1 + lost.sum() / xp.maximum(norms.sum(), 1e-300))
+
+
+@kernel
+def _squared_norms(row: int, x: F32, dim: int, out: F64) -> None:
+    squares = float32(0)
+    for j in range(lane(), dim, lanes()):
+        squares += x[row * dim + j] * x[row * dim + j]
+    squares = block_sum(squares)
+    if lane() == 0:
+        out[row] = squares
