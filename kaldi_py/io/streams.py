@@ -28,9 +28,7 @@ def open_input(rxfilename: str) -> Iterator[Reader]:
     if name == "-":
         yield Reader(lambda size: os.read(0, size), "standard input")
     elif name.endswith("|"):
-        process = subprocess.Popen(
-            name[:-1], shell=True, stdout=subprocess.PIPE, bufsize=0
-        )
+        process = subprocess.Popen(name[:-1], shell=True, stdout=subprocess.PIPE, bufsize=0)
         assert process.stdout
         pipe = process.stdout
 

@@ -129,7 +129,9 @@ def _scatter(
     sums: F64,
 ) -> None:
     # Frame t always belongs to lane t % lanes(): no atomics, and the same sum on every run.
-    for a in range(in_start[level_start[first_level[b]]], in_start[level_start[first_level[b + 1]]]):
+    for a in range(
+        in_start[level_start[first_level[b]]], in_start[level_start[first_level[b + 1]]]
+    ):
         value = arc_values[a]
         for k in range((lane() + lanes() - frame[a] % lanes()) % lanes(), length[a], lanes()):
             sums[of_tid[string_start[a] + k]] += value

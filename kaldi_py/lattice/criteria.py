@@ -58,7 +58,9 @@ class Criterion:
         self.transitions, self.options = transitions, options
         self.is_mmi = options.criterion == "mmi"
         if unknown := set(options.silence_phones) - transitions.topology.hmm_of_phone.keys():
-            raise KaldiError(f"--silence-phones has {min(unknown)}, which is no phone of the model.")
+            raise KaldiError(
+                f"--silence-phones has {min(unknown)}, which is no phone of the model."
+            )
         self._is_silence = np.isin(transitions.phone, options.silence_phones).view(np.uint8)
         self._class = transitions.pdf if options.criterion == "smbr" else transitions.phone
         self._never_silence = np.where(self._is_silence, np.int32(-1), self._class)

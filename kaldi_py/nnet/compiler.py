@@ -142,7 +142,9 @@ def _with_releases(commands: list[Command], keep: set[int]) -> list[Command]:
     result: list[Command] = []
     for command in reversed(commands):
         assert isinstance(command, Gather | Propagate)
-        read = {p.matrix for p in command.pieces} if isinstance(command, Gather) else {command.source}
+        read = (
+            {p.matrix for p in command.pieces} if isinstance(command, Gather) else {command.source}
+        )
         result += [*map(Release, sorted(read - keep)), command]
         keep = keep | read
     return result[::-1]

@@ -6,8 +6,8 @@ an output may fall under the softmax's floor. A cheap upper bound rules that out
 the others get the full softmax, so the result is always that of the dense computation.
 """
 
-from math import inf, log, sqrt
 from dataclasses import dataclass
+from math import inf, log, sqrt
 
 import numpy as np
 from numpy import float32

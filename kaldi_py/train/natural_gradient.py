@@ -71,7 +71,9 @@ class OnlinePreconditioner:
             return Directions(rows, squared_row_norms(rows), 1.0)
         estimate = self._estimate or self._start(rows, count)
         along = _times(rows, estimate.basis)
-        due = self._refreshes < _EAGER_REFRESHES or self._skipped >= self._settings.update_period - 1
+        due = (
+            self._refreshes < _EAGER_REFRESHES or self._skipped >= self._settings.update_period - 1
+        )
         if due and self._refreshing.acquire(blocking=False):
             try:
                 if self._estimate is estimate:
@@ -103,7 +105,9 @@ class OnlinePreconditioner:
                 axes[np.arange(dim), np.arange(dim) % rank] = 1 + 0.1 * (np.arange(dim) < rank)
                 axes /= np.linalg.norm(axes, axis=0)
                 excess = np.full(rank, _SMALLEST_VARIANCE)
-                estimate = self._assemble(xp.asarray(axes), np.eye(rank), excess, _SMALLEST_VARIANCE)
+                estimate = self._assemble(
+                    xp.asarray(axes), np.eye(rank), excess, _SMALLEST_VARIANCE
+                )
                 for _ in range(_WARM_UP_PASSES):
                     estimate = self._refreshed(estimate, rows, _times(rows, estimate.basis), count)
                 self._estimate = estimate

@@ -88,7 +88,9 @@ class SequenceStep:
         if not np.isfinite(sums).all():
             raise FloatingPointError("the network's output is not finite")
         if run.update:
-            execution.backward({HIDDEN: output.backward(example.weight * outcome.signal, run.update)})
+            execution.backward(
+                {HIDDEN: output.backward(example.weight * outcome.signal, run.update)}
+            )
         return SequenceStats(len(frames), example.weight * len(frames), *sums.tolist())
 
     def _features(self, example: DiscriminativeExample) -> F32:

@@ -18,11 +18,15 @@ from kaldi_py.train.natural_gradient import (
 Preconditioner = Callable[[Rows, int], Directions]
 
 
-def preconditioners(fisher: OnlineFisher | MinibatchFisher) -> tuple[Preconditioner, Preconditioner]:
+def preconditioners(
+    fisher: OnlineFisher | MinibatchFisher,
+) -> tuple[Preconditioner, Preconditioner]:
     """Return those for a layer's inputs and for its output derivatives."""
     if isinstance(fisher, MinibatchFisher):
         return (MinibatchPreconditioner(fisher.alpha),) * 2
-    return OnlinePreconditioner(fisher, fisher.rank_in), OnlinePreconditioner(fisher, fisher.rank_out)
+    return OnlinePreconditioner(fisher, fisher.rank_in), OnlinePreconditioner(
+        fisher, fisher.rank_out
+    )
 
 
 def add_step(result: F32, inputs: Directions, derivs: Directions, rate: float) -> None:

@@ -55,7 +55,9 @@ class ComponentType:
 
 def _splice(record: Record) -> Splice:
     if "LeftContext" in record.fields:
-        left, right = (record.number(f"{side}Context", 0, MAX_CONTEXT) for side in ("Left", "Right"))
+        left, right = (
+            record.number(f"{side}Context", 0, MAX_CONTEXT) for side in ("Left", "Right")
+        )
         offsets = np.arange(-left, right + 1)
     else:
         offsets = record["Context"].astype(np.int64)
