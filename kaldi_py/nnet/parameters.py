@@ -13,9 +13,16 @@ class OnlineFisher:
 
     rank_in: int
     rank_out: int
+    """A rank of 0 leaves that side as it is."""
     update_period: int
     num_samples_history: float
     alpha: float
+    alpha_out: float | None = None
+    """For the output side, if it differs from `alpha`."""
+    num_minibatches_history: float = 0.0
+    """If positive, it replaces `num_samples_history`."""
+    of_gradient: bool = False
+    """The samples are the gradient's rows and then its columns, instead of the frames."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,16 @@ class Learning:
     rate: float
     fisher: OnlineFisher | MinibatchFisher | None = None
     max_change: float = 0.0
-    """Cap on the sum over rows of the norm of each row's step; 0 for none."""
+    """Cap on a step; 0 for none. nnet2 sums the norms of the rows' steps; nnet3 takes the norm
+    of the whole component's step."""
     max_change_is_per_row: bool = False
+    component: str = ""
+    """The name in log lines. In nnet3, parameters with one name share one `max_change`."""
+    l2: float = 0.0
+    orthonormal: float = 0.0
+    """The scale at which the weights are kept semi-orthogonal: negative for any, 0 for free."""
+    has_bias: bool = False
+    """Whether the last column is a bias, which the orthonormal constraint leaves alone."""
 
 
 class Parameter:
