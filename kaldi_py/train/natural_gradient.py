@@ -93,6 +93,12 @@ class OnlinePreconditioner:
         norms = squared_row_norms(rows)
         return Directions(rows, norms, _restoring_scale(norms, lost))
 
+    def _warm_up_passes(self, count: int, rank: int) -> int:
+        return _WARM_UP_PASSES
+
+    def _share_of_new(self, count: int) -> float:
+        return min(_MAX_FORGETTING, -math.expm1(-count / self._settings.num_samples_history))
+
     def _start(self, rows: Rows, count: int) -> _Estimate:
         with self._refreshing:
             if not self._estimate:
@@ -108,7 +114,7 @@ class OnlinePreconditioner:
                 estimate = self._assemble(
                     xp.asarray(axes), np.eye(rank), excess, _SMALLEST_VARIANCE
                 )
-                for _ in range(_WARM_UP_PASSES):
+                for _ in range(self._warm_up_passes(count, rank)):
                     estimate = self._refreshed(estimate, rows, _times(rows, estimate.basis), count)
                 self._estimate = estimate
             return self._estimate
@@ -117,7 +123,7 @@ class OnlinePreconditioner:
         """Take one subspace iteration towards a blend of the old estimate and these rows."""
         xp = array_module(along)
         dim, rank = old.basis.shape
-        new = min(_MAX_FORGETTING, -math.expm1(-count / self._settings.num_samples_history))
+        new = self._share_of_new(count)
         per_axis = 1 / np.sqrt(old.shrink)
 
         # image = blend @ axes

@@ -1,5 +1,6 @@
 """Update rules: what is done with a layer's inputs and output derivatives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -38,7 +39,16 @@ def add_step(result: F32, inputs: Directions, derivs: Directions, rate: float) -
         add_product(result, derivs.basis, derivs.along.T @ dense[: len(derivs.along)], -scale)
 
 
-class ImmediateUpdate:
+class UpdateRule(ABC):
+    @abstractmethod
+    def __call__(self, parameter: Parameter, inputs: F32, derivs: Rows) -> None:
+        """Take one layer's gradient, as `components.base.Update` describes."""
+
+    def end_step(self) -> None:  # noqa: B027
+        """Called after each backward pass."""
+
+
+class ImmediateUpdate(UpdateRule):
     """nnet2's rule: each layer steps at once. Workers share one of these, and take no lock."""
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
@@ -68,7 +78,7 @@ class ImmediateUpdate:
         add_step(parameter.values, x, d, rate)
 
 
-class GradientSum:
+class GradientSum(UpdateRule):
     """Adds up the plain gradient and leaves the parameters alone. Each worker has its own."""
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
