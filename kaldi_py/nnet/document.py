@@ -1,12 +1,13 @@
 """A network as its file has it. Reading, writing and editing work on this, not on the graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from kaldi_py.backend.arrays import F32
 from kaldi_py.io.matrices import read_matrix, read_vector, write_array
 from kaldi_py.io.tokens import Reader, Writer
 from kaldi_py.nnet.components.base import Activations
@@ -15,6 +16,8 @@ from kaldi_py.nnet.parameters import Learning, Parameter
 
 MAX_DIM = 10_000_000
 MAX_CONTEXT = 100_000
+SUMS = ("ValueSum", "DerivSum", "Count")
+"""The fields in which a nonlinearity keeps statistics as plain sums."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,24 @@ class Record:
         self.fields[linear], self.fields[bias] = joined[:, :-1], joined[:, -1]
         return Parameter(joined, learning)
 
+    def blend(self, names: Iterable[str], own: float, other: "Record", theirs: float) -> None:
+        """Set each named field to a weighted sum. An absent or empty field counts as zero."""
+        for name in names:
+            terms = [
+                weight * record[name]
+                for weight, record in ((own, self), (theirs, other))
+                if np.size(record.fields.get(name, ()))
+            ]
+            if terms:
+                self.fields[name] = sum(terms[1:], terms[0])
+
 
 class Document(ABC):
+    """What a dialect supplies. `editing` builds averaging, scaling and comparing on it."""
+
+    dialect: ClassVar[str]
+    """nnet1, nnet2 or nnet3."""
+
     @abstractmethod
     def records(self) -> Iterator[tuple[str, Record]]:
         """Yield every component, with the name that messages and the graph know it by."""
@@ -86,8 +105,32 @@ class Document(ABC):
     def lower(self) -> Graph:
         """Return a graph whose parameters are this document's arrays, until it is lowered again."""
 
-    @abstractmethod
-    def set_learning_rate(self, rate: float) -> None: ...
+    def read_priors(self, reader: Reader) -> F32:
+        """Read what follows the network in an acoustic model."""
+        return read_vector(reader)
+
+    def write_priors(self, writer: Writer, priors: F32) -> None:
+        write_array(writer, priors)
+
+    def weight_fields(self, record: Record) -> list[str]:
+        """Name the arrays that training changes; none for a fixed component."""
+        arrays = [name for name, value in record.fields.items() if isinstance(value, np.ndarray)]
+        floats = [name for name in arrays if record[name].dtype.kind == "f"]
+        return floats if "LearningRate" in record.fields else []
+
+    def blend_statistics(self, record: Record, own: float, other: Record, theirs: float) -> None:
+        """Make the record's statistics a weighted sum of its own and the other's."""
+        record.blend(SUMS, own, other, theirs)
+
+    def updatable(self) -> list[Record]:
+        return [record for _, record in self.records() if self.weight_fields(record)]
+
+    def num_parameters(self) -> int:
+        return sum(r[name].size for r in self.updatable() for name in self.weight_fields(r))
+
+    def set_learning_rate(self, rate: float) -> None:
+        for record in self.updatable():
+            record.fields["LearningRate"] = rate
 
     @abstractmethod
     def add_activations(self, node: str, activations: Activations) -> None:

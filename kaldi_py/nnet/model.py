@@ -1,17 +1,18 @@
 """Model files: a network alone, or between a transition model and the pdfs' priors."""
 
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F32
 from kaldi_py.errors import KaldiError
 from kaldi_py.hmm.transitions import TransitionModel
-from kaldi_py.io.matrices import read_vector, write_array
 from kaldi_py.io.streams import create_object, open_object
 from kaldi_py.io.tokens import Reader, quote
 from kaldi_py.nnet.document import Document
-from kaldi_py.nnet.nnet2.network import Nnet2
+
+D = TypeVar("D", bound=Document)
 
 
 @dataclass
@@ -26,15 +27,17 @@ class Model:
                 self.transitions.write(writer)
             self.network.write(writer)
             if self.transitions:
-                write_array(writer, self.priors)
+                self.network.write_priors(writer, self.priors)
 
 
 def read_model(rxfilename: str) -> Model:
+    """Read a raw network or an acoustic model, of any dialect."""
     with open_object(rxfilename) as reader:
         if reader.peek_token() != "<TransitionModel>":
-            return Model(_read_network(reader))
+            return Model(read_network(reader))
         transitions = TransitionModel.read(reader)
-        return Model(_read_network(reader), transitions, read_vector(reader))
+        network = read_network(reader)
+        return Model(network, transitions, network.read_priors(reader))
 
 
 def read_acoustic_model(rxfilename: str) -> tuple[Model, TransitionModel]:
@@ -48,12 +51,33 @@ def read_acoustic_model(rxfilename: str) -> tuple[Model, TransitionModel]:
     return model, model.transitions
 
 
-def _read_network(reader: Reader) -> Document:
-    """Tell the dialects apart by their first tokens."""
+def read_model_of(kind: type[D], rxfilename: str) -> tuple[Model, D]:
+    """Read a model that must be of one dialect; return it, and its network."""
+    model = read_model(rxfilename)
+    if not isinstance(model.network, kind):
+        raise KaldiError(
+            f"{rxfilename} is an {model.network.dialect} network, but this command takes "
+            f"{kind.dialect}."
+        )
+    return model, model.network
+
+
+def read_network(reader: Reader) -> Document:
+    """Tell the dialects apart by their first tokens. Only the one found is imported."""
     opening = reader.token()
     if opening == "<Nnet>" and reader.peek_token() == "<NumComponents>":
+        from kaldi_py.nnet.nnet2.network import Nnet2
+
         return Nnet2.read(reader)
+    if opening == "<Nnet3>":
+        from kaldi_py.nnet.nnet3.network import Nnet3
+
+        return Nnet3.read(reader)
+    if opening == "<Nnet>":
+        from kaldi_py.nnet.nnet1.network import Nnet1
+
+        return Nnet1.read(reader)
     if opening.startswith("<") and len(reader.peek(16)) < 16:
         raise reader.cut_short()
-    known = {"<DIMENSION>": "a GMM", "<Nnet>": "an nnet1 network", "<Nnet3>": "an nnet3 network"}
-    raise reader.error(f"expected an nnet2 network, but found {known.get(opening, quote(opening))}")
+    found = "a GMM" if opening == "<DIMENSION>" else quote(opening)
+    raise reader.error(f"expected a neural network, but found {found}")

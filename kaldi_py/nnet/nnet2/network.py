@@ -15,6 +15,8 @@ from kaldi_py.nnet.nnet2.types import TYPES, Splice
 
 @dataclass
 class Nnet2(Document):
+    dialect = "nnet2"
+
     components: list[Record]
     origin: str
     """Where it was read from, for messages."""
@@ -67,10 +69,8 @@ class Nnet2(Document):
         graph.add(OUTPUT, None, value)
         return graph
 
-    def set_learning_rate(self, rate: float) -> None:
-        for record in self.components:
-            if "LearningRate" in record.fields:
-                record.fields["LearningRate"] = rate
+    def weight_fields(self, record: Record) -> list[str]:
+        return ["LinearParams", "BiasParams"] if "LearningRate" in TYPES[record.type].fields else []
 
     def add_activations(self, node: str, activations: Activations) -> None:
         fields = dict(self.records())[node].fields
