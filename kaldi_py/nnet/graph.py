@@ -1,76 +1,29 @@
 """The network graph that every file dialect is lowered to."""
 
-import enum
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from kaldi_py.backend.arrays import I64, to_host
+from kaldi_py.backend.arrays import to_host
 from kaldi_py.backend.device import Device
 from kaldi_py.nnet.components.base import Component
+from kaldi_py.nnet.descriptors import Descriptor, Edge, Node, Source
+from kaldi_py.nnet.indexes import index, sequence_of, time_of
 from kaldi_py.nnet.parameters import Parameter
 
+__all__ = ["INPUT", "OUTPUT", "Edge", "Graph", "Node", "Source", "index", "sequence_of", "time_of"]
+
 INPUT, OUTPUT = "input", "output"
-_TIME_SHIFT = 32
-
-
-def index(t: int | np.ndarray, n: int | np.ndarray = 0) -> I64:
-    """Pack frame t of sequence n into one integer. Sorted indexes have time varying slowest."""
-    return (np.asarray(t, np.int64) << _TIME_SHIFT) + n
-
-
-def time_of(indexes: I64) -> I64:
-    return indexes >> _TIME_SHIFT
-
-
-def sequence_of(indexes: I64) -> I64:
-    return indexes & ((1 << _TIME_SHIFT) - 1)
-
-
-class Edge(enum.Enum):
-    """What an offset gives when it points outside the sequence."""
-
-    REQUIRE = enum.auto()
-    """Nothing: the caller must supply that frame."""
-    CLAMP = enum.auto()
-    """The nearest frame of the sequence. No derivative flows back from such a copy."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """`dim` columns of a node from `start`, at each time offset in turn, side by side."""
-
-    node: str
-    start: int
-    dim: int
-    offsets: tuple[int, ...] = (0,)
-    edge: Edge = Edge.REQUIRE
-
-    @property
-    def width(self) -> int:
-        return self.dim * len(self.offsets)
-
-
-@dataclass(frozen=True)
-class Node:
-    """The sources side by side, then the component if there is one. An input has no sources."""
-
-    name: str
-    dim: int
-    sources: tuple[Source, ...] = ()
-    component: Component | None = None
 
 
 @dataclass
 class Graph:
     nodes: dict[str, Node] = field(default_factory=dict)
-    """Each node comes after its sources."""
+    """In any order. They may form cycles, if each cycle passes through a delay."""
 
     def add_input(self, name: str, dim: int) -> Source:
         self.nodes[name] = Node(name, dim)
         return Source(name, 0, dim)
 
-    def add(self, name: str, component: Component | None, *sources: Source) -> Source:
+    def add(self, name: str, component: Component | None, *sources: Descriptor) -> Source:
         """Add a node, and return the whole of it as a source for the next."""
         dim = component.output_dim if component else sum(source.width for source in sources)
         self.nodes[name] = Node(name, dim, sources, component)
@@ -78,7 +31,7 @@ class Graph:
 
     def sole_source(self, node: Node) -> Node | None:
         """Return the node that feeds this one whole and unshifted, if there is such a node."""
-        if len(node.sources) != 1:
+        if len(node.sources) != 1 or not isinstance(node.sources[0], Source):
             return None
         before = self.nodes[node.sources[0].node]
         return before if node.sources[0] == Source(before.name, 0, before.dim) else None

@@ -3,7 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from kaldi_py.backend.arrays import F32, F64, I64
 from kaldi_py.backend.sparse import SparseMatrix
@@ -13,7 +16,8 @@ Update = Callable[[Parameter, F32, "F32 | SparseMatrix"], None]
 """Takes (parameter, inputs, derivatives), and may overwrite the last two.
 
 The gradient, for ascent, is derivatives.T @ inputs. If the derivatives have fewer rows than the
-inputs, the missing rows are zero.
+inputs, the missing rows are zero. Where a recurrence or a shared component uses a parameter more
+than once in a pass, the executor stacks the rows of all its calls and makes one.
 """
 
 
@@ -33,6 +37,14 @@ class Run:
     update: Update | None = None
     activations: dict[str, Activations] | None = None
     """If given, nonlinearities add to the entry under their node's name."""
+    training: bool = False
+    """Train mode: dropout drops, and batch norm uses the statistics of the minibatch."""
+    seed: int = 0
+
+    @cached_property
+    def random(self) -> "np.random.Generator":
+        """The source of all randomness. It is on the host, and may be replaced."""
+        return np.random.default_rng(self.seed)
 
     def count(self, node: str, more: Activations) -> None:
         assert self.activations is not None
@@ -49,12 +61,23 @@ class Step:
     run: Run
     node: str
     indexes: I64
-    """What each row stands for; see `graph.index`."""
+    """What each row stands for, on the host; see `indexes.index`."""
     lengths: I64 | None
     """The number of real frames in each sequence, if the request gave them."""
     wants_input_deriv: bool
+    may_overwrite: bool = False
+    """Whether `propagate` may overwrite its input and return it. No backward pass follows."""
     memo: Any = field(default=None, init=False)
     """Whatever `propagate` keeps for `backprop`."""
+
+
+@dataclass(frozen=True)
+class LinearForm:
+    """y = (x @ matrix.T) * scale + shift, in host arrays. With no matrix, y = x * scale + shift."""
+
+    matrix: F32 | None = None
+    scale: F32 | float = 1.0
+    shift: F32 | float = 0.0
 
 
 class Component(ABC):
@@ -71,6 +94,10 @@ class Component(ABC):
 
     def parameters(self) -> Sequence[Parameter]:
         return ()
+
+    def linear_form(self) -> LinearForm | None:
+        """Return what the component does in test mode, if that is linear. Inference folds these."""
+        return None
 
     @abstractmethod
     def propagate(self, x: F32, step: Step) -> F32:
