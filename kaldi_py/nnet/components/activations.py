@@ -1,6 +1,7 @@
-"""Nonlinearities that act on each element alone, and whose slope follows from their output."""
+"""Nonlinearities that act on each element alone."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from numpy import float32
@@ -8,12 +9,15 @@ from numpy import float32
 from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.base import Activations, Component, Step
+from kaldi_py.nnet.parameters import Parameter
 
 _RELU, _TANH, _SIGMOID = range(3)
 _ROWS_PER_BLOCK = 64
 
 
 class _Activation(Component):
+    """One whose slope follows from its output."""
+
     kind: int
 
     def __init__(self, dim: int) -> None:
@@ -65,6 +69,32 @@ class Sigmoid(_Activation):
         return xp.reciprocal(y, out=y)
 
 
+class ParametricRelu(Component):
+    """Each column has one slope for positive inputs, and another for the rest."""
+
+    def __init__(self, above: Parameter, below: Parameter) -> None:
+        self.above, self.below = above, below
+        self.input_dim = self.output_dim = len(above.stored)
+
+    def parameters(self) -> Sequence[Parameter]:
+        return self.above, self.below
+
+    def propagate(self, x: F32, step: Step) -> F32:
+        y = x.copy()
+        _times_either(len(x), x, self.input_dim, self.above.values, self.below.values, y)
+        return y
+
+    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
+        xp = array_module(x)
+        sides = (self.above, xp.maximum), (self.below, xp.minimum)
+        gradients = [(slopes, part(x, 0) * y_deriv) for slopes, part in sides if slopes.learning]
+        _times_either(len(x), x, self.input_dim, self.above.values, self.below.values, y_deriv)
+        if step.run.update:
+            for slopes, rows in gradients:
+                step.run.update(slopes, xp.ones((len(x), 1), np.float32), rows)
+        return y_deriv
+
+
 def _slope(y: float32, kind: int) -> float32:
     if kind == _RELU:
         return float32(1) if y > 0 else float32(0)
@@ -93,3 +123,10 @@ def _sum_rows(block: int, y: F32, rows: int, dim: int, kind: Const, sums: F32) -
             value = y[row * dim + j]
             sums[2 * block * dim + j] += value
             sums[(2 * block + 1) * dim + j] += _slope(value, kind)
+
+
+@kernel
+def _times_either(row: int, x: F32, dim: int, above: F32, below: F32, values: F32) -> None:
+    for j in range(lane(), dim, lanes()):
+        up, down = above[j], below[j]
+        values[row * dim + j] *= up if x[row * dim + j] > 0 else down

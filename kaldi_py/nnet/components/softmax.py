@@ -1,4 +1,7 @@
-"""The softmax."""
+"""The softmax and its relatives."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from kaldi_py.backend.arrays import F32, array_module
 from kaldi_py.nnet.components.base import Component, Step
@@ -21,6 +24,47 @@ class Softmax(Component):
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
         y_deriv -= (y * y_deriv).sum(axis=1, keepdims=True)
         y_deriv *= y
+        return y_deriv
+
+
+class OutputSoftmax(Softmax):
+    """A softmax whose slope is already in the loss's derivative, which it hands on unchanged."""
+
+    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
+        return y_deriv
+
+
+class BlockSoftmax(Component):
+    """An `OutputSoftmax` on each block of columns. A block without a target gets no derivative."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.input_dim = self.output_dim = sum(sizes)
+        self.blocks = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    def propagate(self, x: F32, step: Step) -> F32:
+        xp = array_module(x)
+        parts = [xp.ascontiguousarray(x[:, block]) for block in self.blocks]
+        return xp.concatenate([Softmax(p.shape[1]).propagate(p, step) for p in parts], axis=1)
+
+    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
+        for block in self.blocks:
+            # Only a target pulls an output up.
+            y_deriv[:, block] *= y_deriv[:, block].max(axis=1, keepdims=True) > 0
+        return y_deriv
+
+
+class LogSoftmax(Component):
+    """Turn each row into log-probabilities."""
+
+    def __init__(self, dim: int) -> None:
+        self.input_dim = self.output_dim = dim
+
+    def propagate(self, x: F32, step: Step) -> F32:
+        y = x.copy()
+        return array_module(x).subtract(x, log_sum_exp(y)[:, None], out=y)
+
+    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
+        y_deriv -= array_module(y).exp(y) * y_deriv.sum(axis=1, keepdims=True)
         return y_deriv
 
 
