@@ -70,10 +70,12 @@ def norm(network: Document, record: Record, minus: Record | None = None) -> floa
     return float(np.sqrt(sum(np.square(part, dtype=float).sum() for part in parts)))
 
 
-def average_weights(given: Sequence[float], count: int) -> list[float]:
-    """Return `count` weights that sum to one: equal ones, or the given ones normalised."""
+def average_weights(given: Sequence[float], count: int, normalise: bool = True) -> list[float]:
+    """Return the given weights or `count` equal ones, normalised to sum to one if asked."""
     if given and len(given) != count:
         raise KaldiError(f"--weights has {len(given)} values, but there are {count} models.")
+    if not normalise:
+        return list(given) or [1.0] * count
     total = sum(given) if given else 1.0
     if not total:
         raise KaldiError("--weights add up to zero, so they cannot be normalised.")

@@ -12,6 +12,9 @@ from kaldi_py.nnet.document import BadRecord, Document, Record
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.nnet2.types import TYPES, Splice
 
+_REQUIRED = {"LearningRate", "LinearParams", "BiasParams"}
+"""Editing reads these without lowering the network, which is what checks the other fields."""
+
 
 @dataclass
 class Nnet2(Document):
@@ -106,4 +109,6 @@ def _read_component(reader: Reader, number: int) -> Record:
     fields = {}
     while (tag := reader.expect(*(f"<{field}>" for field in kinds), *closings)) not in closings:
         fields[tag[1:-1]] = kinds[tag[1:-1]].read(reader)
+    if missing := (kinds.keys() & _REQUIRED) - fields.keys():
+        raise reader.error(f"component {number} ({name}) has no <{min(missing)}>")
     return Record(name, fields)

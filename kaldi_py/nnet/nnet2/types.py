@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_py.nnet.components.activations import Relu, Tanh
+from kaldi_py.nnet.components.activations import Relu, Sigmoid, Tanh
 from kaldi_py.nnet.components.base import Component
 from kaldi_py.nnet.components.linear import Affine, Scale, Shift, SumGroup
 from kaldi_py.nnet.components.norms import Normalize, Pnorm
@@ -29,6 +29,7 @@ from kaldi_py.nnet.graph import Source
 from kaldi_py.nnet.parameters import Learning, MinibatchFisher, OnlineFisher
 
 POSTERIOR_FLOOR = 1e-20
+_RANKS = ("RankIn", "RankOut")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Splice:
     input_dim: int
     offsets: tuple[int, ...]
     constant_dim: int
+
+    @property
+    def output_dim(self) -> int:
+        return (self.input_dim - self.constant_dim) * len(self.offsets) + self.constant_dim
 
     def sources(self, before: Source) -> list[Source]:
         varying = self.input_dim - self.constant_dim
@@ -53,7 +58,7 @@ class ComponentType:
     lower: Callable[[Record], Component | Splice]
 
 
-def _splice(record: Record) -> Splice:
+def splice_offsets(record: Record) -> tuple[int, ...]:
     if "LeftContext" in record.fields:
         left, right = (
             record.number(f"{side}Context", 0, MAX_CONTEXT) for side in ("Left", "Right")
@@ -63,8 +68,12 @@ def _splice(record: Record) -> Splice:
         offsets = record["Context"].astype(np.int64)
     if not len(offsets) or (np.diff(offsets) <= 0).any() or abs(offsets).max() > MAX_CONTEXT:
         raise BadRecord(f"the context must be rising offsets within {MAX_CONTEXT} frames")
+    return tuple(offsets.tolist())
+
+
+def _splice(record: Record) -> Splice:
     dim = record.dim("InputDim")
-    return Splice(dim, tuple(offsets.tolist()), record.number("ConstComponentDim", 0, dim))
+    return Splice(dim, splice_offsets(record), record.number("ConstComponentDim", 0, dim))
 
 
 def _affine(record: Record, learning: Learning | None) -> Affine:
@@ -80,12 +89,19 @@ def _preconditioned(record: Record) -> Affine:
     return _affine(record, Learning(_rate(record), fisher, record.fields.get("MaxChange", 0.0)))
 
 
+def online_settings(record: Record) -> dict[str, int]:
+    """Return the ranks and the update period, which old models store otherwise or not at all."""
+    ranks = {tag: record.dim("Rank" if "Rank" in record.fields else tag) for tag in _RANKS}
+    period = record.number("UpdatePeriod", 1) if "UpdatePeriod" in record.fields else 1
+    return ranks | {"UpdatePeriod": period}
+
+
 def _preconditioned_online(record: Record) -> Affine:
-    ranks = ("Rank", "Rank") if "Rank" in record.fields else ("RankIn", "RankOut")
+    rank_in, rank_out, period = online_settings(record).values()
     fisher = OnlineFisher(
-        record.dim(ranks[0]),
-        record.dim(ranks[1]),
-        record.number("UpdatePeriod", 1) if "UpdatePeriod" in record.fields else 1,
+        rank_in,
+        rank_out,
+        period,
         record.number("NumSamplesHistory", 1e-10, 1e10),
         record.number("Alpha", 0, 1e10),
     )
@@ -134,6 +150,7 @@ TYPES = {
     "NormalizeComponent": _nonlinear(Normalize),
     "PnormComponent": ComponentType({"InputDim": INT, "OutputDim": INT, "P": FLOAT}, _pnorm),
     "RectifiedLinearComponent": _nonlinear(Relu),
+    "SigmoidComponent": _nonlinear(Sigmoid),
     "SoftmaxComponent": _nonlinear(lambda dim: Softmax(dim, POSTERIOR_FLOOR)),
     "SpliceComponent": ComponentType(
         {"Context": INTS}

@@ -1,0 +1,64 @@
+"""What the model tools of all dialects have in common."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from kaldi_py.cli.command import UsageError
+from kaldi_py.cli.options import F
+from kaldi_py.errors import KaldiError
+from kaldi_py.hmm.transitions import TransitionModel
+from kaldi_py.io.streams import open_object
+from kaldi_py.nnet.editing import output_dim
+from kaldi_py.nnet.model import Model, read_model
+
+log = logging.getLogger(__name__)
+
+LARGEST = 1e30
+NOT_NEGATIVE = click.FloatRange(0, LARGEST)
+POSITIVE = click.FloatRange(1 / LARGEST, LARGEST)
+
+
+class _NumberList(click.ParamType):
+    name = "string"
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
+        try:
+            numbers = tuple(self.kind(word) for word in value.split(":") if word)
+        except ValueError:
+            numbers = (math.nan,)
+        if not all(abs(number) <= LARGEST for number in numbers):
+            self.fail(f"expected {self.kind.__name__} values separated by colons.")
+        return numbers
+
+
+def number_list(name: str, help: str, kind: type = float) -> Callable[[F], F]:
+    """Declare an option that takes numbers separated by colons."""
+    return click.option(name, default=(), type=_NumberList(kind), help=help)
+
+
+def init_acoustic_model(args: Sequence[str], binary: bool) -> None:
+    """Take (tree, topology | transition model), a raw network and the file to write."""
+    if len(args) not in (3, 4):
+        raise UsageError(f"Wrong number of arguments ({len(args)}); 3 or 4 are needed.")
+    *sources, raw_nnet_in, model_out = args
+    if len(sources) == 2:
+        from kaldi_py.hmm.tree import transitions_from_tree
+
+        transitions = transitions_from_tree(*sources)
+    else:
+        with open_object(sources[0]) as reader:
+            transitions = TransitionModel.read(reader)
+    network = read_model(raw_nnet_in).network
+    if (outputs := output_dim(network)) != transitions.num_pdfs:
+        raise KaldiError(
+            f"{raw_nnet_in} has {outputs} outputs, but {sources[0]} has {transitions.num_pdfs} pdfs."
+        )
+    Model(network, transitions).write(model_out, binary)
+    log.info("Initialized neural net and wrote it to %s", model_out)
