@@ -1,100 +1,103 @@
-"""Turns a kernel into CUDA C with CuPy's transpiler, and launches it as a RawKernel."""
+"""Work on a GPU that CuPy's NumPy-like functions do not cover: launches, transfers, cuBLAS.
+
+All computing is queued on the default stream, so it runs in the order of the calls.
+"""
 
 import functools
-import math
-import warnings
-from types import FunctionType
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
-from cupyx import jit
-from cupyx.jit import _compile, _cuda_types
 
-from kaldi_py.backend import kernel as cpu_forms
-from kaldi_py.backend.kernel import Kernel, rebind
+from kaldi_py.backend.arrays import F32, Array
+from kaldi_py.backend.cuda_source import THREADS, entry_name, scalar_type, source
+from kaldi_py.backend.kernel import Kernel
 
-THREADS = 128
-
-
-def _lane():  # type: ignore[no-untyped-def]
-    return np.int64(jit.threadIdx.x)
-
-
-def _lanes():  # type: ignore[no-untyped-def]
-    return np.int64(jit.blockDim.x)
-
-
-def _block_sum(value):  # type: ignore[no-untyped-def]
-    terms = jit.shared_memory(np.float64, THREADS)
-    terms[jit.threadIdx.x] = value
-    jit.syncthreads()
-    total = 0.0
-    for i in range(jit.blockDim.x):
-        total += terms[i]
-    jit.syncthreads()
-    value = total
-    return value
-
-
-_DEVICE_FORMS: dict[Any, Any] = {
-    cpu_forms.lane: _lane,
-    cpu_forms.lanes: _lanes,
-    cpu_forms.block_sum: _block_sum,
-}
+_ALIGNMENT = 256
 
 
 @functools.cache
-def _device_function(function: FunctionType) -> Any:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return jit.rawkernel(device=True)(
-            _DEVICE_FORMS.get(function) or rebind(function, _translate)
-        )
-
-
-def _translate(value: Any) -> Any:
-    if value is cpu_forms.barrier:
-        return jit.syncthreads
-    if isinstance(value, FunctionType):
-        return _device_function(value)
-    if getattr(value, "__self__", None) is math:
-        return getattr(cupy, value.__name__)
-    return value
-
-
-def _scalar_type(kind: Any) -> Any:
-    return np.float64 if kind is float else np.int64
-
-
-def source(kernel: Kernel) -> tuple[str, str]:
-    """Return the entry point's name and the CUDA C. This needs no driver."""
-    types = [
-        _cuda_types.Ptr(_cuda_types.Scalar(kind))
-        if isinstance(kind, np.dtype)
-        else _cuda_types.Scalar(_scalar_type(kind))
-        for kind in kernel.kinds
-    ]
-    body = rebind(kernel.function, _translate)
-    # Mode "cuda" would silently make `x = 0.0` a float32.
-    result = _compile.transpile(body, ["__device__"], "numpy", types, _cuda_types.void)
-    name = f"launch_{kernel.function.__name__}"
-    parameters = ", ".join(f"{kind} a{i}" for i, kind in enumerate(types) if i)
-    arguments = ", ".join(f"a{i}" for i in range(1, len(types)))
-    call = f"{result.func_name}(blockIdx.x, {arguments});"
-    return name, f'{result.code}\nextern "C" __global__ void {name}({parameters}) {{ {call} }}\n'
-
-
-@functools.cache
-def _raw_kernel(kernel: Kernel) -> Any:
-    name, code = source(kernel)
-    return cupy.RawKernel(code, name)
+def _launcher(kernel: Kernel) -> tuple[Any, list[tuple[int, Any]]]:
+    """Return the RawKernel, and the place and type of each of its scalar arguments."""
+    kinds = enumerate(kernel.kinds[1:])
+    scalars = [(i, scalar_type(kind)) for i, kind in kinds if not isinstance(kind, np.dtype)]
+    return cupy.RawKernel(source(kernel), entry_name(kernel)), scalars
 
 
 def launch(kernel: Kernel, args: tuple[Any, ...]) -> None:
-    """Start args[0] blocks on the current stream."""
-    values = tuple(
-        value if isinstance(kind, np.dtype) else _scalar_type(kind)(value)
-        for kind, value in zip(kernel.kinds[1:], args[1:], strict=True)
-    )
-    if args[0]:
-        _raw_kernel(kernel)((args[0],), (THREADS,), values)
+    """Queue args[0] blocks."""
+    if blocks := int(args[0]):
+        raw, scalars = _launcher(kernel)
+        values = list(args[1:])
+        for i, convert in scalars:
+            values[i] = convert(values[i])
+        raw((blocks,), (THREADS,), tuple(values))
+
+
+def add_product(result: F32, a: F32, b: F32, scale: float | Array) -> None:
+    """result += scale * a @ b, as one call of cuBLAS. The scale may be on the device."""
+    from cupy.cublas import gemm
+
+    if a.size and b.size:
+        gemm("N", "N", a, b, out=result, alpha=scale, beta=1.0)
+
+
+def upload(arrays: Sequence[np.ndarray], ahead: bool) -> list[Array]:
+    """Copy the arrays to the device in one transfer from pinned memory.
+
+    If `ahead`, the transfer runs beside the computing, and this thread waits for it.
+    """
+    starts = np.cumsum([0] + [-(-a.nbytes // _ALIGNMENT) * _ALIGNMENT for a in arrays]).tolist()
+    if not starts[-1]:
+        return [cupy.empty(a.shape, a.dtype) for a in arrays]
+
+    def views(block: Array) -> list[Array]:
+        return [
+            block[start : start + a.nbytes].view(a.dtype).reshape(a.shape)
+            for start, a in zip(starts, arrays, strict=False)
+        ]
+
+    pinned = cupyx.empty_pinned(starts[-1], np.uint8)
+    for view, array in zip(views(pinned), arrays, strict=True):
+        view[...] = array
+    if not ahead:
+        # CuPy returns at once, and keeps the pinned memory until the transfer is over.
+        return views(cupy.asarray(pinned))
+    block, stream = cupy.empty(len(pinned), np.uint8), _copy_stream()
+    # The pool may have handed out memory that kernels still in the queue are going to read.
+    stream.wait_event(_event_now())
+    block.set(pinned, stream)
+    stream.synchronize()
+    return views(block)
+
+
+def download_later(array: Array) -> Callable[[], np.ndarray]:
+    """Queue a copy to the host. The function returned waits for that copy, and no later work."""
+    return _Download(array)
+
+
+class _Download:
+    def __init__(self, array: Array) -> None:
+        self._pinned = cupyx.empty_pinned(array.shape, array.dtype)
+        array.get(out=self._pinned, blocking=False)
+        self._arrived = _event_now()
+
+    def __call__(self) -> np.ndarray:
+        self._arrived.synchronize()
+        return self._pinned.copy()
+
+    def __del__(self) -> None:
+        # The pinned memory goes back to its pool, so nothing may still be on its way into it.
+        if hasattr(self, "_arrived"):
+            self._arrived.synchronize()
+
+
+def _event_now() -> Any:
+    return cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
+
+
+@functools.cache
+def _copy_stream() -> Any:
+    return cupy.cuda.Stream(non_blocking=True)

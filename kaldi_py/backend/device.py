@@ -1,14 +1,27 @@
-"""Chooses between the CPU and a GPU, and moves arrays to the choice."""
+"""Chooses between the CPU and a GPU, and moves arrays to the choice and back."""
 
+import copy
 import dataclasses
 import logging
+import time
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from kaldi_py.backend.arrays import Array, array_module
+from kaldi_py.errors import KaldiError
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+R = TypeVar("R")
+
+_WAIT_SECONDS = 2
+
+
+class NoGpu(KaldiError):
+    """CuPy is not installed, or sees no GPU."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,33 +32,125 @@ class Device:
     def is_gpu(self) -> bool:
         return self.xp is not np
 
-    def upload(self, value: T) -> T:
-        """Return an array, or a dataclass with arrays in it, on this device."""
-        return self._upload(value) if self.is_gpu else value
+    def upload(self, value: T, ahead: bool = False) -> T:
+        """Return the value with its arrays on this device, after one transfer for all of them.
 
-    def _upload(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return self.xp.asarray(value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            return type(value)(**{name: self._upload(field) for name, field in fields.items()})
-        return value
+        Arrays are found in tuples, lists, dicts and dataclasses, at any depth. A field declared
+        as `np.ndarray` stays on the host. The transfer is queued with the computing, and nothing
+        waits for it. A thread that prepares work for another passes `ahead`: it then waits, while
+        the transfer runs beside the other thread's kernels.
+        """
+        if not self.is_gpu:
+            return value
+        from kaldi_py.backend import cuda
+
+        found: dict[int, np.ndarray] = {}
+        _map_arrays(value, lambda array: found.setdefault(id(array), array))
+        moved = dict(zip(found, cuda.upload(list(found.values()), ahead), strict=True))
+        return _map_arrays(value, lambda array: moved[id(array)])
 
 
 CPU = Device(np)
 
 
-def select_device(use_gpu: str) -> Device:
-    """Apply --use-gpu. Stock scripts hard-code `yes`, so a missing GPU is not an error."""
+def device_of(array: Array) -> Device:
+    return Device(array_module(array))
+
+
+def to_host_later(array: Array) -> Callable[[], np.ndarray]:
+    """Start `to_host` now, and return a function that gives its result.
+
+    Called after more work has been queued, that function waits without leaving the GPU idle.
+    """
+    if array_module(array) is np:
+        return np.array(array).view
+    from kaldi_py.backend import cuda
+
+    return cuda.download_later(array)
+
+
+def split_to_fit(function: Callable[[Sequence[T]], list[R]], batch: Sequence[T]) -> list[R]:
+    """Return function(batch), one result an item; if memory runs out, do each half in turn.
+
+    The function must change nothing, and treat the items independently.
+    """
+    try:
+        return function(batch)
+    except MemoryError:
+        if len(batch) < 2:
+            raise
+    # Outside the handler, whose traceback keeps the arrays of the failed attempt alive.
+    half = len(batch) // 2
+    log.debug("Out of memory for a batch of %d; splitting it.", len(batch))
+    return split_to_fit(function, batch[:half]) + split_to_fit(function, batch[half:])
+
+
+def select_device(use_gpu: str, rank: int | None = None) -> Device:
+    """Apply --use-gpu. Stock scripts hard-code `yes`, so a missing GPU is not an error.
+
+    `rank` is the process's number among those of an MPI job on this machine.
+    """
     if use_gpu == "no":
         return CPU
     try:
+        return require_gpu(rank, wait=use_gpu == "wait")
+    except NoGpu as reason:
+        log.info("Not using a GPU: %s. Running on the CPU.", reason)
+    except KaldiError as fault:
+        if use_gpu != "optional":
+            raise
+        log.warning("%s Running on the CPU.", fault)
+    return CPU
+
+
+def require_gpu(rank: int | None = None, wait: bool = False) -> Device:
+    """Take a GPU that works, or raise KaldiError."""
+    try:
         import cupy
-    except ImportError:
-        log.info("Not using a GPU: CuPy is not installed. Running on the CPU.")
-        return CPU
-    if not cupy.is_available():
-        log.info("Not using a GPU: none was found. Running on the CPU.")
-        return CPU
-    log.info("Using GPU %d.", cupy.cuda.Device().id)
-    return Device(cupy)
+    except ImportError as error:
+        missing = error.name == "cupy"
+        raise NoGpu("CuPy is not installed" if missing else f"CuPy fails: {error}") from None
+    try:
+        if not cupy.cuda.runtime.getDeviceCount():
+            raise NoGpu("none was found")
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise NoGpu(f"none was found ({error})") from None
+    from kaldi_py.backend.gpu_choice import GpusBusy, take_gpu
+
+    announce = log.info
+    while True:
+        try:
+            log.info("Using %s.", take_gpu(rank))
+            return Device(cupy)
+        except GpusBusy:
+            if not wait:
+                raise
+        announce("Waiting for a free GPU.")
+        announce = log.debug
+        time.sleep(_WAIT_SECONDS)
+
+
+def _map_arrays(value: Any, change: Callable[[np.ndarray], Array]) -> Any:
+    """Change each host array in the value. A part in which nothing changes is not copied."""
+    if isinstance(value, np.ndarray):
+        return change(value)
+    if isinstance(value, tuple | list):
+        parts: dict[Any, Any] = dict(enumerate(value))
+    elif isinstance(value, dict):
+        parts = value
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        movable = (f.name for f in dataclasses.fields(value) if f.type is not np.ndarray)
+        parts = {name: getattr(value, name) for name in movable}
+    else:
+        return value
+    changed = {key: _map_arrays(part, change) for key, part in parts.items()}
+    if all(changed[key] is part for key, part in parts.items()):
+        return value
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(changed.values())
+    if isinstance(value, dict):
+        return changed
+    result = copy.copy(value)
+    for name, part in changed.items():
+        object.__setattr__(result, name, part)
+    return result

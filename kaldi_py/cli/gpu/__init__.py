@@ -1,0 +1,1 @@
+"""Commands that tell scripts whether a GPU can be used."""

@@ -1,0 +1,1 @@
+"""Runs the GPU code without a GPU. None of this is part of the product."""
