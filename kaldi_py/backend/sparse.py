@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import float32
 
-from kaldi_py.backend.arrays import F32, I32, Array, array_module, group_by
+from kaldi_py.backend.arrays import F32, F64, I32, Array, array_module, group_by
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 
 
@@ -75,12 +75,29 @@ class SparseMatrix:
     def squared_row_norms(self) -> Array:
         xp = array_module(self.values)
         squares = xp.square(self.values, dtype=np.float64)
-        return xp.bincount(self.pattern.row, squares, self.pattern.shape[0])[: len(self)]
+        return sum_runs(self.pattern.row_start[: len(self) + 1], squares)
 
     def to_dense(self) -> F32:
         dense = array_module(self.values).zeros(self.pattern.shape, np.float32)
         dense[self.pattern.row, self.pattern.column] = self.values
         return dense[: len(self)]
+
+
+def sum_runs(starts: I32, values: F64) -> F64:
+    """Return the sum of values[starts[i] : starts[i + 1]] for each i."""
+    sums = array_module(values).empty(len(starts) - 1, np.float64)
+    _sum_runs(len(sums), starts, values, sums)
+    return sums
+
+
+@kernel
+def _sum_runs(i: int, starts: I32, values: F64, sums: F64) -> None:
+    total = 0.0
+    for k in range(starts[i] + lane(), starts[i + 1], lanes()):
+        total += values[k]
+    total = block_sum(total)
+    if lane() == 0:
+        sums[i] = total
 
 
 @kernel

@@ -16,6 +16,10 @@ from kaldi_py.errors import KaldiError
 from kaldi_py.io.streams import read_lines
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_EXTRAS = {
+    **dict.fromkeys(["kaldifst", "kaldi_decoder", "kaldi_native_fbank", "kaldilm"], "asr"),
+    **{"matplotlib": "plot", "mpi4py": "mpi", "onnx": "onnx"},
+}
 _STANDARD_OPTIONS = (
     click.Option(["--config"], default="", help="File of --name=value lines; may be repeated."),
     click.Option(["--help"], default=False, type=bool, help="Print this message."),
@@ -61,8 +65,14 @@ class KaldiCommand(click.Command):
             return int(exit.code or 0)
         except BrokenPipeError:
             raise
-        except (KaldiError, OSError, MemoryError) as error:
+        except logs.REPORTABLE as error:
             logs.report(error)
+            return 255
+        except ModuleNotFoundError as error:
+            if not (extra := _EXTRAS.get(str(error.name))):
+                raise
+            cause = f"This needs {error.name}. Install kaldi_py with its extra [{extra}]."
+            logs.report(KaldiError(cause).with_traceback(error.__traceback__))
             return 255
 
     @property

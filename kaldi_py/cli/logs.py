@@ -12,8 +12,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from kaldi_py import __version__
+from kaldi_py.errors import KaldiError
 
 T = TypeVar("T")
+
+REPORTABLE = (KaldiError, OSError, MemoryError)
+"""The failures that are no fault of ours. Any other gives a traceback."""
 
 _LEVEL_NAMES = {logging.INFO: "LOG", logging.WARNING: "WARNING", logging.ERROR: "ERROR"}
 _package_log = logging.getLogger("kaldi_py")

@@ -9,6 +9,7 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import UsageError
 from kaldi_py.cli.logs import progress
+from kaldi_py.cli.mpi import join_cluster, mpi_options
 from kaldi_py.io.streams import check_writable
 from kaldi_py.io.tables import read_table
 from kaldi_py.lattice.criteria import Criterion, CriterionOptions
@@ -39,6 +40,7 @@ trainer_options = options.together(
         help="Use this rate for every layer, and store it in the output, instead of the model's.",
     ),
     options.flag("--gradient", False, "Write the summed gradient instead of a trained model."),
+    mpi_options,
     click.argument("model_in"),
     click.argument("training_examples_in"),
     click.argument("model_out", required=False),
@@ -53,25 +55,31 @@ def train(
     learning_rate: float | None,
     gradient: bool,
     use_gpu: str,
+    mpi: bool,
+    mpi_interval: int,
     num_threads: int = 1,
     **criterion_options: Any,
 ) -> None:
-    if model_out is not None:
-        check_writable(model_out)
-    elif gradient:
+    if gradient and model_out is None:
         raise UsageError("--gradient=true needs <model-out> to write the gradient to.")
     mode = Mode.EVALUATE if model_out is None else Mode.GRADIENT if gradient else Mode.TRAIN
-    model, transitions = read_acoustic_model(model_in)
-    if learning_rate is not None:
-        model.network.set_learning_rate(learning_rate)
-    criterion = Criterion(transitions, CriterionOptions(**criterion_options))
-    trainer = SequenceTrainer(model, model_in, criterion, mode, select_device(use_gpu))
-    examples = progress(read_table(training_examples_in, DISCRIMINATIVE_EXAMPLE), "examples")
-    stats = trainer.train(examples, training_examples_in, num_threads)
-    if model_out is not None:
-        model.write(model_out, binary)
-    log.info("Used %d examples; skipped %d.", trainer.tally.used, trainer.tally.skipped)
-    _log_stats(stats, criterion.options.criterion)
+    with join_cluster(mpi, mpi_interval, training_examples_in) as cluster:
+        if model_out is not None and cluster.is_leader:
+            check_writable(model_out)
+        model, transitions = read_acoustic_model(model_in)
+        if learning_rate is not None:
+            model.network.set_learning_rate(learning_rate)
+        criterion = Criterion(transitions, CriterionOptions(**criterion_options))
+        device = select_device(use_gpu, cluster.local_rank)
+        trainer = SequenceTrainer(model, model_in, criterion, mode, device, cluster=cluster)
+        table = cluster.own(training_examples_in)
+        examples = progress(read_table(table, DISCRIMINATIVE_EXAMPLE), "examples")
+        stats = trainer.train(examples, table, num_threads)
+        if cluster.is_leader:
+            if model_out is not None:
+                model.write(model_out, binary)
+            log.info("Used %d examples; skipped %d.", trainer.tally.used, trainer.tally.skipped)
+            _log_stats(stats, criterion.options.criterion)
 
 
 def _log_stats(stats: SequenceStats, criterion: str) -> None:

@@ -13,10 +13,14 @@ from kaldi_py.io.tokens import Reader, Writer
 T = TypeVar("T")
 
 
+def _never_written(writer: Writer, value: object) -> None:
+    raise TypeError(f"{type(value).__name__} is only read")
+
+
 @dataclass(frozen=True)
 class Codec(Generic[T]):
     read: Callable[[Reader], T]
-    write: Callable[[Writer, T], None]
+    write: Callable[[Writer, T], None] = _never_written
     marked: bool = True
     """Whether a binary value opens with Kaldi's binary marker. Lattices do not."""
     select: Callable[[T, str], T] | None = None

@@ -1,6 +1,7 @@
 """Archives and script files: read in order, read by key, and written."""
 
 import contextlib
+import itertools
 import logging
 import re
 from collections import OrderedDict
@@ -104,6 +105,8 @@ class RandomTable(Generic[T]):
         self._locations: dict[str, str] = {}
         self._values: OrderedDict[str, T] = OrderedDict()
         self._last_read = self._last_asked = ""
+        self._asked: set[str] = set()
+        self._known: list[str] = []
         self._file = table.archive if is_plain_file(table.archive or "-") else None
         self._archive = None
         if table.script is None:
@@ -122,6 +125,7 @@ class RandomTable(Generic[T]):
 
     def get(self, key: str) -> T | None:
         """Return the key's value, or None if the table has none."""
+        self._asked.add(key)
         if self._archive and "cs" in self._flags:
             self._forget_before(key)
         if key in self._locations:
@@ -143,6 +147,11 @@ class RandomTable(Generic[T]):
                 return value
         return None
 
+    def other_keys(self) -> Iterator[str]:
+        """Yield the keys that were never asked for. This reads an archive to its end."""
+        keys = itertools.chain(self._known, (entry[0] for entry in self._archive or ()))
+        return (key for key in keys if key not in self._asked)
+
     def _note_key(self, key: str) -> None:
         if key == self._last_read or key in self._locations or key in self._values:
             raise KaldiError(f"{self.name} has two entries for {key}.")
@@ -151,6 +160,7 @@ class RandomTable(Generic[T]):
                 f"{self.name} has the flag s but is not sorted: {key} follows {self._last_read}."
             )
         self._last_read = key
+        self._known.append(key)
 
     def _forget_before(self, key: str) -> None:
         if key < self._last_asked:

@@ -7,20 +7,22 @@ the others get the full softmax, so the result is always that of the dense compu
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 from math import inf, log, sqrt
+from typing import TypeGuard
 
 import numpy as np
 from numpy import float32
 
 from kaldi_py.backend.arrays import F32, F64, I32, array_module, ranges, starts_of
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
-from kaldi_py.backend.sparse import Pattern, SparseMatrix
-from kaldi_py.errors import KaldiError
+from kaldi_py.backend.sparse import Pattern, SparseMatrix, sum_runs
 from kaldi_py.lattice.cells import Cells
-from kaldi_py.nnet.components.base import Update
+from kaldi_py.nnet.components.base import Component, Update
 from kaldi_py.nnet.components.linear import Affine, Scale, Shift, SumGroup, append_ones
-from kaldi_py.nnet.components.softmax import Softmax, log_sum_exp
+from kaldi_py.nnet.components.softmax import LogSoftmax, Softmax, log_sum_exp
 from kaldi_py.nnet.graph import OUTPUT, Graph, Node
+from kaldi_py.nnet.parameters import Parameter
 
 HIDDEN = "input of the output layer"
 """The node that `SparseOutput` adds to the graph. No file can give a node this name."""
@@ -36,82 +38,104 @@ class Selection:
     """The outputs to compute for one example."""
 
     frames: np.ndarray
-    """The frame of each row. Those with one cell have no derivative, and come last."""
+    """The frame of each row. Those that can have no derivative come last."""
     num_active: int
     num_active_entries: int
     pattern: Pattern
     cell: I32
     """The cell that each entry of the pattern belongs to; after mixing up, a cell has several."""
-    num_cells: int
+    cell_order: I32
+    """The cells, in the order of their entries."""
+    member_start: I32
+    """After mixing up, where the entries of each of those start."""
 
 
 class SparseOutput:
-    """The end of a graph: Affine, any fixed Scale and Shift, Softmax, and perhaps SumGroup."""
+    """The end of a graph: Affine, any fixed Scale and Shift, a softmax, and perhaps SumGroup.
 
-    def __init__(self, graph: Graph) -> None:
+    Without a softmax, the outputs are the scores. Without the affine layer, or if the scores must
+    be `normalised`, the graph computes every logit, and this picks the cells from them.
+    """
+
+    def __init__(self, graph: Graph, normalised: bool = False) -> None:
         tail = _tail(graph)
-        self.groups = self.softmax = None
-        if tail and isinstance(last := tail[0].component, SumGroup):
-            self.groups, tail = last, tail[1:]
-        if tail and isinstance(last := tail[0].component, Softmax):
-            self.softmax, tail = last, tail[1:]
-        self.fixed: list[Scale | Shift] = []
-        while tail and isinstance(last := tail[0].component, Scale | Shift):
-            self.fixed, tail = [last, *self.fixed], tail[1:]
-        if not (self.softmax and tail and isinstance(last := tail[0].component, Affine)):
-            raise KaldiError(
-                "Sequence training needs a network that ends in an affine layer and a softmax."
-            )
-        self.weights = last.weights
-        self.log_floor = log(self.softmax.floor) if self.softmax.floor else -inf
-        graph.add(HIDDEN, None, *tail[0].sources)
-
-        xp = array_module(self.weights.values)
-        self.scale = xp.ones(last.output_dim, np.float32)
-        self.shift = xp.zeros(last.output_dim, np.float32)
-        for component in self.fixed:
-            if isinstance(component, Scale):
-                self.scale *= component.vector.values
-                self.shift *= component.vector.values
-            else:
-                self.shift += component.vector.values
+        self.normalised = normalised
+        self.groups: SumGroup | None = None
+        self.weights: Parameter | None = None
+        self.log_floor = -inf
+        kinds = [node.component for node in tail] + [None, None]
+        if isinstance(kinds[0], SumGroup) and isinstance(kinds[1], Softmax):
+            self.groups = kinds[0]
+        taken = int(bool(self.groups))
+        if isinstance(last := kinds[taken], Softmax | LogSoftmax):
+            taken += 1
+            if isinstance(last, Softmax) and last.floor:
+                self.log_floor = log(last.floor)
+        self.fixed = [c for c in takewhile(_is_fixed, kinds[taken:]) if _is_fixed(c)][::-1]
+        if not normalised and isinstance(last := kinds[taken + len(self.fixed)], Affine):
+            self.weights, taken = last.weights, taken + len(self.fixed) + 1
+        sources = tail[taken - 1].sources if taken else graph.nodes[OUTPUT].sources
+        self.width = self.groups.input_dim if self.groups else graph.nodes[OUTPUT].dim
+        graph.add(HIDDEN, None, *sources)
+        if self.weights:
+            xp = array_module(self.weights.values)
+            self.scale = xp.ones(self.width, np.float32)
+            self.shift = xp.zeros(self.width, np.float32)
+            for component in self.fixed:
+                if isinstance(component, Scale):
+                    self.scale *= component.vector.values
+                    self.shift *= component.vector.values
+                else:
+                    self.shift += component.vector.values
 
     def select(self, cells: Cells) -> Selection:
         counts = np.diff(cells.frame_start)
-        frames = np.argsort(counts < 2, kind="stable")
-        cell = ranges(cells.frame_start[frames], counts[frames])
+        is_active = counts > (not self.normalised)
+        frames = np.argsort(~is_active, kind="stable")
+        cell = order = ranges(cells.frame_start[frames], counts[frames])
+        member_start = np.zeros(0, np.int32)
         row_start, column = starts_of(counts[frames]), cells.label[cell]
         if self.groups:
             sizes = self.groups.sizes[column]
-            row_start = starts_of(sizes)[row_start]
+            member_start = starts_of(sizes)
+            row_start = member_start[row_start]
             column = ranges(self.groups.starts.stored[column], sizes).astype(np.int32)
             cell = np.repeat(cell, sizes)
-        pattern = Pattern.from_rows(row_start, column, len(self.scale))
-        active = int((counts > 1).sum())
-        return Selection(frames, active, int(row_start[active]), pattern, cell, len(cells))
+        pattern = Pattern.from_rows(row_start, column, self.width)
+        active = int(is_active.sum())
+        return Selection(frames, active, int(row_start[active]), pattern, cell, order, member_start)
 
     def forward(self, hidden: F32, selection: Selection) -> "SparsePass":
         xp, pattern = array_module(hidden), selection.pattern
-        x = append_ones(hidden)
-        scale = self.scale[pattern.column]
-        logits = pattern.sample_product(x, self.weights.values) * scale + self.shift[pattern.column]
+        if self.weights:
+            x, scale = append_ones(hidden), self.scale[pattern.column]
+            logits = pattern.sample_product(x, self.weights.values)
+            if self.fixed:
+                logits = logits * scale + self.shift[pattern.column]
+        else:
+            x, scale, logits = hidden, 1.0, hidden[pattern.row, pattern.column]
         log_q = logits.astype(np.float64)
-        if self.log_floor > -inf:
-            log_q -= self._log_normalisers(x, logits, pattern)[pattern.row]
+        normalisers = None
+        if self.normalised or self.log_floor > -inf:
+            normalisers = self._log_normalisers(x, logits, pattern)
+            log_q -= normalisers[pattern.row]
             xp.maximum(log_q, self.log_floor, out=log_q)
         if self.groups:
             q = xp.exp(log_q)
-            sums = xp.bincount(selection.cell, q, selection.num_cells)
-            return SparsePass(self, selection, x, xp.log(sums), scale * q / sums[selection.cell])
+            log_q = xp.log(sum_runs(selection.member_start, q))
         log_posteriors = xp.empty_like(log_q)
-        log_posteriors[selection.cell] = log_q
-        return SparsePass(self, selection, x, log_posteriors, scale)
+        log_posteriors[selection.cell_order] = log_q
+        if self.groups:
+            scale = scale * q / xp.exp(log_posteriors)[selection.cell]
+        return SparsePass(self, selection, x, normalisers, log_posteriors, scale)
 
     def _log_normalisers(self, x: F32, logits: F32, pattern: Pattern) -> F32:
         """Return each row's normaliser, or an upper bound if even that floors nothing."""
+        if not self.weights:
+            return log_sum_exp(x.copy())
         weights = self.weights.values
         if weights.size < _SMALL_LAYER or array_module(x) is not np:
-            return self._exact_log_normalisers(x)
+            return self._exact_log_normalisers(x, weights)
         # By Cauchy-Schwarz, w.x <= w.centre + |w| |x - centre|.
         centre = np.ones(len(x), np.float32) @ x / len(x)
         radius = np.empty(len(x), np.float32)
@@ -123,11 +147,11 @@ class SparseOutput:
         normalisers = np.full(len(x), log_sum_exp(bounds))
         lowest = np.minimum.reduceat(logits, pattern.row_start[:-1])
         if len(risky := np.flatnonzero(lowest - normalisers < self.log_floor)):
-            normalisers[risky] = self._exact_log_normalisers(x[risky])
+            normalisers[risky] = self._exact_log_normalisers(x[risky], weights)
         return normalisers
 
-    def _exact_log_normalisers(self, x: F32) -> F32:
-        logits = x @ self.weights.values.T
+    def _exact_log_normalisers(self, x: F32, weights: F32) -> F32:
+        logits = x @ weights.T
         if self.fixed:
             logits *= self.scale
             logits += self.shift
@@ -139,22 +163,39 @@ class SparsePass:
     layer: SparseOutput
     selection: Selection
     x: F32
+    normalisers: F32 | None
     log_posteriors: F64
-    """Per cell. They may all be too low by a constant for each frame."""
+    """Per cell. Unless they are normalised, they may be off by a constant for each frame."""
     slopes: F32
-    """Per entry, the derivative of its cell's log-posterior by the affine layer's output."""
+    """Per entry, the derivative of its cell's log-posterior by the logit, before any fixed scale."""
 
     def backward(self, signal: F64, update: Update) -> F32:
-        """Take a derivative per cell that sums to 0 in each frame; return the hidden layer's."""
+        """Take a derivative per cell, and return the hidden layer's.
+
+        Unless the scores are normalised, the derivatives must sum to 0 in each frame.
+        """
         values = (signal[self.selection.cell] * self.slopes).astype(np.float32)
         values *= abs(values) > _NEGLIGIBLE
         values[self.selection.num_active_entries :] = 0
         deriv = SparseMatrix(self.selection.pattern, values, self.selection.num_active)
-        weights = self.layer.weights
+        if not (weights := self.layer.weights):
+            dense = deriv.to_dense()
+            if self.layer.normalised and self.normalisers is not None:
+                softmax = array_module(dense).exp(self.x - self.normalisers[:, None])
+                dense -= softmax * dense.sum(axis=1, keepdims=True)
+            return dense
         hidden_deriv = deriv.times(weights.values, self.x.shape[1] - 1)
         if weights.learning:
             update(weights, self.x, deriv)
         return hidden_deriv
+
+
+def _is_fixed(component: Component | None) -> TypeGuard[Scale | Shift]:
+    return (
+        isinstance(component, Scale | Shift)
+        and not component.vector.learning
+        and len(component.vector.stored) == component.output_dim
+    )
 
 
 def _tail(graph: Graph) -> list[Node]:

@@ -3,26 +3,29 @@
 import contextlib
 import copy
 import enum
+import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kaldi_py.backend.arrays import F32, to_host
+from kaldi_py.backend.arrays import F64, to_host
 from kaldi_py.backend.device import Device
 from kaldi_py.backend.threads import run_workers
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.lattice.criteria import Criterion
 from kaldi_py.nnet.components.base import Activations, Run
-from kaldi_py.nnet.graph import OUTPUT, Graph
+from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.model import Model
+from kaldi_py.train.cluster import ALONE, Cluster
 from kaldi_py.train.examples import DiscriminativeExample
 from kaldi_py.train.health import Sample, is_clearly_worse
+from kaldi_py.train.nnet3_update import DeltaUpdate
 from kaldi_py.train.sequence_step import PreparedExample, SequenceStats, SequenceStep
 from kaldi_py.train.tally import Tally
-from kaldi_py.train.updates import GradientSum, ImmediateUpdate
+from kaldi_py.train.updates import GradientSum, ImmediateUpdate, UpdateRule
 
 log = logging.getLogger(__name__)
 
@@ -40,20 +43,22 @@ class Mode(enum.Enum):
 @dataclass
 class _Worker:
     trainer: "SequenceTrainer"
-    run: Run
+    rule: UpdateRule | None
+    activations: dict[str, Activations] | None = None
     stats: SequenceStats = field(default_factory=SequenceStats)
 
     def __call__(self, item: Keyed) -> None:
+        self.learn(self.trainer.prepare(item))
+
+    def learn(self, item: tuple[str, PreparedExample] | None) -> None:
+        if not item:
+            return
         key, example = item
         try:
-            prepared = self.trainer.step.prepare(example)
-        except BadItem as fault:
-            self.trainer.tally.skip(key, fault)
-            return
-        self.trainer.tally.use()
-        try:
             with np.errstate(all="ignore"):
-                self.stats += self.trainer.step(prepared, self.run)
+                self.stats += self.trainer.step(example, Run(self.rule, self.activations))
+                if self.rule:
+                    self.rule.end_step()
         except FloatingPointError as error:
             raise self.trainer.diverged(f"At example {key}, {error}") from None
 
@@ -62,18 +67,39 @@ class SequenceTrainer:
     """Makes one pass over the examples, and leaves the result in the model."""
 
     def __init__(
-        self, model: Model, name: str, criterion: Criterion, mode: Mode, device: Device
+        self,
+        model: Model,
+        name: str,
+        criterion: Criterion,
+        mode: Mode,
+        device: Device,
+        *,
+        log_priors: F64 | None = None,
+        rule: Callable[[Graph], UpdateRule] | None = None,
+        rate_option: str = "--learning-rate",
+        cluster: Cluster = ALONE,
     ) -> None:
+        """The priors and the update rule are the model's own, unless they are given."""
         if place := model.network.find_non_finite():
             raise KaldiError(f"{name} holds a NaN or an infinity, in {place}.")
         self.model, self.name, self.mode = model, name, mode
+        self._rule, self._rate_option, self._cluster = rule, rate_option, cluster
+        self._device = device
         self._start = copy.deepcopy(model.network) if mode is Mode.TRAIN else None
         self.graph = model.network.lower()
-        log_priors = _log_priors(model, name, self.graph, criterion.transitions.num_pdfs)
-        self._step_for = lambda graph: SequenceStep(graph, log_priors, criterion, device)
+        num_pdfs = criterion.transitions.num_pdfs
+        if OUTPUT not in self.graph.nodes or INPUT not in self.graph.nodes:
+            raise KaldiError(f"{name} needs nodes named {INPUT} and {OUTPUT}.")
+        if (outputs := self.graph.nodes[OUTPUT].dim) != num_pdfs:
+            raise KaldiError(f"{name} has {outputs} outputs, but there are {num_pdfs} pdfs.")
+        priors = _log_priors(model, name, num_pdfs) if log_priors is None else log_priors
+        self._step_for = lambda graph: SequenceStep(graph, priors, criterion, device)
         self.step = self._step_for(self.graph)
 
-    def train(self, examples: Iterable[Keyed], name: str, num_workers: int) -> SequenceStats:
+    def train(
+        self, examples: Iterable[Keyed], name: str, num_workers: int, blas_threads: int | None = 1
+    ) -> SequenceStats:
+        """Return the statistics of all workers and ranks. None leaves BLAS its own threads."""
         self.tally = Tally(name, self.name)
         sample: Sample[DiscriminativeExample] = Sample()
 
@@ -82,40 +108,71 @@ class SequenceTrainer:
                 sample.offer(example, len(example.alignment))
                 yield key, example
 
-        workers = [_Worker(self, run) for run in self._runs(num_workers)]
-        with threadpool_limits(1, "blas"):
-            run_workers(sampled(), workers)
-            self.tally.finish()
-            self._store([worker.run for worker in workers])
+        workers, cluster = self._workers(num_workers), self._cluster
+        rounds: Iterable[Iterable[Keyed]] = [sampled()]
+        if self.mode is Mode.TRAIN:
+            parameters = self.graph.parameters()
+            rounds = cluster.rounds(sampled(), lambda item: len(item[1].alignment), parameters)
+        with threadpool_limits(blas_threads, "blas"):
+            for items in rounds:
+                if self._device.is_gpu:
+                    # The reader's thread prepares and uploads, while the workers only launch.
+                    run_workers(map(self.prepare, items), [worker.learn for worker in workers])
+                else:
+                    run_workers(items, workers)
+            self.tally.finish(cluster)
+            self._store(workers)
             if self._start:
                 self._compare(self._step_for(self._start.lower()), sample.examples, num_workers)
-        return sum((worker.stats for worker in workers), SequenceStats())
+        own = sum((worker.stats for worker in workers), SequenceStats())
+        return sum(cluster.gather(own), SequenceStats())
+
+    def prepare(self, item: Keyed) -> tuple[str, PreparedExample] | None:
+        """Return None for a bad example, after counting it."""
+        key, example = item
+        try:
+            prepared = self.step.prepare(example, derivs=self.mode is not Mode.EVALUATE)
+        except BadItem as fault:
+            self.tally.skip(key, fault)
+            return None
+        self.tally.use()
+        return key, prepared
 
     def diverged(self, symptom: str) -> KaldiError:
         if self.mode is not Mode.TRAIN:
             return KaldiError(f"{symptom}.")
         return KaldiError(f"{symptom}: training diverged. {self._rate_advice()}")
 
-    def _runs(self, count: int) -> list[Run]:
-        parameters = self.graph.parameters()
-        if self.mode is Mode.TRAIN:
-            shared = ImmediateUpdate(parameters)
-            return [Run(shared, activations={}) for _ in range(count)]
+    def _workers(self, count: int) -> list[_Worker]:
+        parameters, is_nnet2 = self.graph.parameters(), self.model.network.dialect == "nnet2"
+        rules: list[UpdateRule]
+        if self.mode is Mode.EVALUATE:
+            return [_Worker(self, None) for _ in range(count)]
         if self.mode is Mode.GRADIENT:
-            return [Run(GradientSum(parameters), activations={}) for _ in range(count)]
-        return [Run() for _ in range(count)]
+            rules = [GradientSum(parameters) for _ in range(count)]
+        elif self._rule:
+            rules = [self._rule(self.graph) for _ in range(count)]
+        elif is_nnet2:
+            rules = [ImmediateUpdate(parameters)] * count
+        else:
+            rules = [DeltaUpdate(parameters) for _ in range(count)]
+        return [_Worker(self, rule, {} if is_nnet2 else None) for rule in rules]
 
-    def _store(self, runs: list[Run]) -> None:
+    def _store(self, workers: list[_Worker]) -> None:
         network = self.model.network
-        if gradients := [run.update.sums for run in runs if isinstance(run.update, GradientSum)]:
+        if gradients := [w.rule.sums for w in workers if isinstance(w.rule, GradientSum)]:
             network.mark_as_gradient()
             for parameter in gradients[0]:
                 parameter.values[...] = sum(sums[parameter] for sums in gradients)
+                self._cluster.add_up(parameter.values)
         self.graph.store()
-        for run in runs:
-            for node, a in (run.activations or {}).items():
-                sums = to_host(a.value_sum), to_host(a.slope_sum)
-                network.add_activations(node, Activations(a.count, *sums))
+        own = [
+            (node, Activations(a.count, to_host(a.value_sum), to_host(a.slope_sum)))
+            for worker in workers
+            for node, a in (worker.activations or {}).items()
+        ]
+        for node, activations in itertools.chain(*self._cluster.gather(own)):
+            network.add_activations(node, activations)
         if self.mode is not Mode.EVALUATE and (place := network.find_non_finite()):
             raise self.diverged(f"{place} is no longer finite")
 
@@ -123,25 +180,21 @@ class SequenceTrainer:
         self, start: SequenceStep, sample: list[DiscriminativeExample], num_workers: int
     ) -> None:
         """Log the sample's objective under the starting and the final weights."""
-        prepared: list[PreparedExample] = []
-        for example in sample:
-            with contextlib.suppress(BadItem):
-                prepared.append(self.step.prepare(example))
-        if not prepared:
-            return
-        before, after = ([SequenceStats()] * len(prepared) for _ in range(2))
+        pairs: dict[int, list[SequenceStats]] = {}
 
-        def score(task: tuple[SequenceStep, list[SequenceStats], int]) -> None:
-            step, results, i = task
-            with np.errstate(all="ignore"):
-                results[i] = step(prepared[i], Run())
+        def score(i: int) -> None:
+            with contextlib.suppress(BadItem), np.errstate(all="ignore"):
+                first = start.prepare(sample[i], derivs=False)
+                pairs[i] = [start(first, Run()), self.step(self.step.adopt(first), Run())]
 
-        sides = (start, before), (self.step, after)
         try:
-            tasks = [(*side, i) for i in range(len(prepared)) for side in sides]
-            run_workers(tasks, [score] * num_workers)
+            run_workers(range(len(sample)), [score] * num_workers)
         except FloatingPointError as error:
             raise self.diverged(f"With the final weights, {error}") from None
+        scored = list(itertools.chain(*self._cluster.gather([pairs[i] for i in sorted(pairs)])))
+        if not (scored and self._cluster.is_leader):
+            return
+        before, after = zip(*scored, strict=True)
         first, last = sum(before, SequenceStats()), sum(after, SequenceStats())
         log.info(
             "On a sample of %d frames, the objective per frame is %g with the starting weights "
@@ -153,14 +206,13 @@ class SequenceTrainer:
 
     def _rate_advice(self) -> str:
         rate = max((p.learning.rate for p in self.graph.parameters() if p.learning), default=0)
-        return (
-            f"The learning rate, {rate:g}, is probably too high; try --learning-rate={rate / 10:g}"
-        )
+        lower = f"{self._rate_option}={rate / 10:g}"
+        return f"The learning rate, {rate:g}, is probably too high; try {lower}"
 
 
-def _log_priors(model: Model, name: str, graph: Graph, num_pdfs: int) -> F32:
-    if (outputs := graph.nodes[OUTPUT].dim) != num_pdfs:
-        raise KaldiError(f"{name} has {outputs} outputs, but its transition model {num_pdfs} pdfs.")
+def _log_priors(model: Model, name: str, num_pdfs: int) -> F64:
+    if model.network.dialect == "nnet3" and not len(model.priors):
+        return np.zeros(num_pdfs)
     if len(model.priors) != num_pdfs or not (np.isfinite(model.priors) & (model.priors > 0)).all():
         raise KaldiError(
             f"{name} needs a positive prior for each of its {num_pdfs} pdfs, and has "

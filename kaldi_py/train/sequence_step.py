@@ -1,21 +1,24 @@
 """One step of sequence training: from features and a lattice to an objective and an update."""
 
 import math
-from dataclasses import astuple, dataclass
+import operator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_py.backend.arrays import F32, array_module, to_host
-from kaldi_py.backend.device import Device
+from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.device import Device, to_host_later
 from kaldi_py.errors import BadItem
 from kaldi_py.lattice.criteria import Criterion, Supervision
 from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Request
+from kaldi_py.nnet.computation import Computation, Request
 from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.graph import INPUT, Graph, index
 from kaldi_py.nnet.sparse_output import HIDDEN, Selection, SparseOutput
 from kaldi_py.train.examples import DiscriminativeExample
+
+IVECTOR = "ivector"
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,12 @@ class SequenceStats:
     numerator: float = 0.0
     denominator: float = 0.0
     positive_signal: float = 0.0
+    reference_occupancy: float = 0.0
+    """MMI: the denominator's posterior of the reference, summed over frames."""
+    dropped_frames: float = 0.0
 
     def __add__(self, other: "SequenceStats") -> "SequenceStats":
-        return SequenceStats(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return SequenceStats(*map(operator.add, vars(self).values(), vars(other).values()))
 
     @property
     def objective(self) -> float:
@@ -39,10 +45,11 @@ class SequenceStats:
 
 @dataclass(frozen=True)
 class PreparedExample:
+    """An example whose arrays are on the device."""
+
     weight: float
-    features: F32
-    first_frame: int
-    """The time of the first row of the features; the first supervised frame is at 0."""
+    computation: Computation
+    inputs: dict[str, F32]
     supervision: Supervision
     selection: Selection
 
@@ -53,47 +60,53 @@ class SequenceStep:
     def __init__(self, graph: Graph, log_priors: F32, criterion: Criterion, device: Device) -> None:
         graph.move_to(device)
         self._graph, self._criterion, self._device = graph, criterion, device
-        self._output = SparseOutput(graph)
-        self._log_priors = device.upload(log_priors)
         self._context = graph.context()
+        self._output = SparseOutput(graph, getattr(criterion, "needs_normalised_scores", False))
+        self._log_priors = device.upload(log_priors)
 
-    def prepare(self, example: DiscriminativeExample) -> PreparedExample:
-        """Do the work that needs no weights, on the host. Raise BadItem for a bad example."""
+    def prepare(self, example: DiscriminativeExample, derivs: bool) -> PreparedExample:
+        """Do the work that needs no weights. Raise BadItem for a bad example."""
         if not 0 < example.weight < math.inf:
             raise BadItem(f"its weight is {example.weight}, but must be positive")
         supervision = self._criterion.prepare(example.lattice, example.alignment)
         selection = self._output.select(supervision.cells)
-        features = self._features(example)
-        return PreparedExample(example.weight, features, -self._context[0], supervision, selection)
+        inputs = self._inputs(example)
+        rows = {name: index(np.arange(len(x))) for name, x in inputs.items()}
+        rows[INPUT] -= index(self._context[0])
+        outputs, lengths = {HIDDEN: index(selection.frames)}, np.array([len(selection.frames)])
+        computation = compile_request(self._graph, Request(rows, outputs, lengths, derivs))
+        prepared = PreparedExample(example.weight, computation, inputs, supervision, selection)
+        return self._device.upload(prepared, ahead=True)
+
+    def adopt(self, example: PreparedExample) -> PreparedExample:
+        """Return an example that another copy of the network prepared, for this one."""
+        computation = compile_request(self._graph, example.computation.request)
+        return replace(example, computation=self._device.upload(computation))
 
     def __call__(self, example: PreparedExample, run: Run) -> SequenceStats:
         """Score the example, and train on it if the run has an update rule."""
-        frames = example.selection.frames
-        request = Request(
-            {INPUT: index(np.arange(len(example.features)) + example.first_frame)},
-            {HIDDEN: index(frames)},
-            lengths=np.array([len(frames)]),
-            parameter_derivs=run.update is not None,
-        )
-        execution = Execution(compile_request(self._graph, request), run)
-        example = self._device.upload(example)
-        hidden = execution.forward({INPUT: example.features})[HIDDEN]
-        output = self._output.forward(hidden, example.selection)
+        execution = Execution(example.computation, run)
+        output = self._output.forward(execution.forward(example.inputs)[HIDDEN], example.selection)
         scores = output.log_posteriors - self._log_priors[example.supervision.cells.label]
         outcome = self._criterion.evaluate(example.supervision, scores)
 
         xp = array_module(scores)
-        totals = outcome.numerator, outcome.denominator, xp.maximum(outcome.signal, 0).sum()
-        sums = example.weight * to_host(xp.stack([xp.asarray(total) for total in totals]))
-        if not np.isfinite(sums).all():
-            raise FloatingPointError("the network's output is not finite")
+        totals = xp.zeros(5, np.float64)
+        totals[0], totals[1] = outcome.numerator, outcome.denominator
+        totals[2] = xp.maximum(outcome.signal, 0).sum()
+        totals[3] = getattr(outcome, "reference_occupancy", 0.0)
+        totals[4] = getattr(outcome, "dropped_frames", 0.0)
+        download = to_host_later(totals)
         if run.update:
-            execution.backward(
-                {HIDDEN: output.backward(example.weight * outcome.signal, run.update)}
-            )
-        return SequenceStats(len(frames), example.weight * len(frames), *sums.tolist())
+            deriv = output.backward(example.weight * outcome.signal, run.update)
+            execution.backward({HIDDEN: deriv})
+        if not np.isfinite(sums := example.weight * download()).all():
+            raise FloatingPointError("the network's output is not finite")
+        frames = len(example.selection.frames)
+        return SequenceStats(frames, example.weight * frames, *sums.tolist())
 
-    def _features(self, example: DiscriminativeExample) -> F32:
+    def _inputs(self, example: DiscriminativeExample) -> dict[str, F32]:
+        """The speaker vector goes to an nnet3 model's i-vector input, or else into every row."""
         (left, right), frames = self._context, len(example.alignment)
         rows, dim = example.features.shape
         has_left, has_right = example.left_context, rows - example.left_context - frames
@@ -102,13 +115,19 @@ class SequenceStep:
                 f"it has {has_left} and {has_right} frames of left and right context, but the "
                 f"model needs {left} and {right}"
             )
-        wanted, speaker = self._graph.nodes[INPUT].dim, example.speaker
-        if dim + len(speaker) != wanted:
+        inputs, speaker = {}, example.speaker
+        if ivector := self._graph.nodes.get(IVECTOR):
+            if len(speaker) != ivector.dim:
+                raise BadItem(
+                    f"it has a speaker vector of {len(speaker)}, but the model takes {ivector.dim}"
+                )
+            inputs[IVECTOR], speaker = np.array([speaker]), speaker[:0]
+        if dim + len(speaker) != (wanted := self._graph.nodes[INPUT].dim):
             extra = f" and a speaker vector of {len(speaker)}" if len(speaker) else ""
             raise BadItem(f"it has {dim}-dimensional features{extra}, but the model takes {wanted}")
-        features = np.empty((left + frames + right, wanted), np.float32)
+        inputs[INPUT] = features = np.empty((left + frames + right, wanted), np.float32)
         features[:, :dim] = example.features.values()[has_left - left :][: len(features)]
         features[:, dim:] = speaker
-        if not np.isfinite(features).all():
+        if not all(np.isfinite(x).all() for x in inputs.values()):
             raise BadItem("its features hold a NaN or an infinity")
-        return features
+        return inputs

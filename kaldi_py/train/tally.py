@@ -4,6 +4,7 @@ import logging
 import threading
 
 from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.train.cluster import ALONE, Cluster
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,13 @@ class Tally:
             self._unreported.append(f"example {key}: {fault}")
             self._judge(at_end=False)
 
-    def finish(self) -> None:
+    def finish(self, cluster: Cluster = ALONE) -> None:
+        """From here on, the counts are those of all ranks. One rank may have had no examples."""
+        self._judge(at_end=True)
+        counts = cluster.gather((self.used, self.skipped))
+        self.used, self.skipped = map(sum, zip(*counts, strict=True))
         if not self.used + self.skipped:
             raise KaldiError(f"There are no examples in {self._examples_name}")
-        self._judge(at_end=True)
 
     def _judge(self, at_end: bool) -> None:
         seen = self.used + self.skipped
