@@ -61,6 +61,32 @@ class Normalize(Component):
         return y_deriv
 
 
+class BlockNormalize(Component):
+    """`Normalize` each block of columns, and optionally follow it with the log of its RMS."""
+
+    def __init__(self, dim: int, block_dim: int, target_rms: float, add_log_rms: bool) -> None:
+        self.block = Normalize(block_dim, target_rms)
+        self.add_log_rms = add_log_rms
+        self.input_dim, self.output_dim = dim, dim + dim // block_dim * add_log_rms
+
+    def propagate(self, x: F32, step: Step) -> F32:
+        xp = array_module(x)
+        y = self.block.propagate(x.reshape(-1, self.block.input_dim), step)
+        if self.add_log_rms:
+            y = xp.concatenate([y, xp.log(self.block.target_rms / step.memo)[:, None]], axis=1)
+        return y.reshape(len(x), self.output_dim)
+
+    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
+        xp, dim = array_module(y), self.block.input_dim
+        y, y_deriv = (matrix.reshape(-1, dim + self.add_log_rms) for matrix in (y, y_deriv))
+        unit, unit_deriv = xp.ascontiguousarray(y[:, :dim]), xp.ascontiguousarray(y_deriv[:, :dim])
+        x_deriv = self.block.backprop(x, unit, unit_deriv, step)
+        if self.add_log_rms:
+            slope = step.memo[: len(y), None] / (dim * self.block.target_rms**2)
+            x_deriv += unit * (slope * y_deriv[:, dim:])
+        return x_deriv.reshape(-1, self.input_dim)
+
+
 @kernel
 def _two_norm(row: int, x: F32, groups: int, size: Const, y: F32) -> None:
     for j in range(lane(), groups, lanes()):

@@ -1,0 +1,1 @@
+"""The nnet3 file dialect."""
