@@ -1,12 +1,15 @@
 """What tests of several areas share."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from kaldi_py.nnet.model import read_model
 
 ROOT = Path(__file__).resolve().parents[1]
 DIGITS = ROOT / "egs/digits/s5/data"
@@ -68,3 +71,14 @@ class Shell:
 def relative_error(actual, expected):
     """Return the norm of the difference over the norm of the expected values."""
     return np.linalg.norm(np.subtract(actual, expected, dtype=float)) / np.linalg.norm(expected)
+
+
+def trained_weights(path):
+    """Return all the parameters of a model file that training changes, as one vector."""
+    parameters = read_model(str(path)).network.lower().parameters()
+    return np.concatenate([p.stored.ravel() for p in parameters if p.learning]).astype(float)
+
+
+def objective(result):
+    """Return the objective that a trainer of discriminative examples logged."""
+    return float(re.search(r"objective function is .*?(\S+) per frame", result.log)[1])

@@ -14,7 +14,7 @@ from typing import TypeGuard
 import numpy as np
 from numpy import float32
 
-from kaldi_py.backend.arrays import F32, F64, I32, array_module, ranges, starts_of
+from kaldi_py.backend.arrays import F32, F64, I32, Array, array_module, ranges, starts_of
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.backend.sparse import Pattern, SparseMatrix, sum_runs
 from kaldi_py.lattice.cells import Cells
@@ -131,11 +131,9 @@ class SparseOutput:
 
     def _log_normalisers(self, x: F32, logits: F32, pattern: Pattern) -> F32:
         """Return each row's normaliser, or an upper bound if even that floors nothing."""
-        if not self.weights:
-            return log_sum_exp(x.copy())
+        if not self.weights or self.weights.stored.size < _SMALL_LAYER or array_module(x) is not np:
+            return log_sum_exp(self.all_logits(x))
         weights = self.weights.values
-        if weights.size < _SMALL_LAYER or array_module(x) is not np:
-            return self._exact_log_normalisers(x, weights)
         # By Cauchy-Schwarz, w.x <= w.centre + |w| |x - centre|.
         centre = np.ones(len(x), np.float32) @ x / len(x)
         radius = np.empty(len(x), np.float32)
@@ -147,15 +145,18 @@ class SparseOutput:
         normalisers = np.full(len(x), log_sum_exp(bounds))
         lowest = np.minimum.reduceat(logits, pattern.row_start[:-1])
         if len(risky := np.flatnonzero(lowest - normalisers < self.log_floor)):
-            normalisers[risky] = self._exact_log_normalisers(x[risky], weights)
+            normalisers[risky] = log_sum_exp(self.all_logits(x[risky]))
         return normalisers
 
-    def _exact_log_normalisers(self, x: F32, weights: F32) -> F32:
-        logits = x @ weights.T
+    def all_logits(self, x: F32) -> F32:
+        """Return them in a new matrix."""
+        if not self.weights:
+            return x.copy()
+        logits = x @ self.weights.values.T
         if self.fixed:
             logits *= self.scale
             logits += self.shift
-        return log_sum_exp(logits)
+        return logits
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,16 @@ class SparsePass:
     """Per cell. Unless they are normalised, they may be off by a constant for each frame."""
     slopes: F32
     """Per entry, the derivative of its cell's log-posterior by the logit, before any fixed scale."""
+
+    def log_probability(self, pdfs: I32) -> Array:
+        """Return the log-probability of one pdf a row, under the full softmax."""
+        xp, logits = array_module(self.x), self.layer.all_logits(self.x)
+        if groups := self.layer.groups:
+            is_member = groups.group.values == pdfs[:, None]
+            own = log_sum_exp(xp.where(is_member, logits, float32(-inf)))
+        else:
+            own = logits[xp.arange(len(pdfs)), pdfs]
+        return (own - log_sum_exp(logits)).sum()
 
     def backward(self, signal: F64, update: Update) -> F32:
         """Take a derivative per cell, and return the hidden layer's.

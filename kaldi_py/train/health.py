@@ -2,7 +2,9 @@
 
 The objective that a trainer logs is measured while the weights move, and can rise from epoch to
 epoch while a rate that is too high ruins the model. Scoring the same sample under the starting
-and the final weights shows it.
+and the final weights shows it. The lattices alone are not enough for that: they are fixed, so a
+model can rank their paths well while it favours others. The reference's probability under the full
+softmax, which sound sequence training barely moves, then collapses.
 """
 
 import math
@@ -18,6 +20,7 @@ T = TypeVar("T")
 SAMPLE_FRAMES = 2000
 _CLEAR_DROP = 0.02
 _STANDARD_ERRORS = 2
+_COLLAPSE_NATS = 1.0
 
 
 class Sample(Generic[T]):
@@ -41,8 +44,10 @@ class Sample(Generic[T]):
 
 
 def is_clearly_worse(before: Sequence[SequenceStats], after: Sequence[SequenceStats]) -> bool:
-    """Whether the objective fell by a clear share, and by more than chance would explain."""
+    """Whether the reference collapsed, or the objective fell clearly and not by chance."""
     start, end = (sum(stats, SequenceStats()) for stats in (before, after))
+    if start.frame_fit - end.frame_fit > _COLLAPSE_NATS:
+        return True
     drop = start.objective - end.objective
     shares = np.array([stats.weighted_frames for stats in before]) / start.weighted_frames
     drops = np.array([b.objective - a.objective for b, a in zip(before, after, strict=True)])

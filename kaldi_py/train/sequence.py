@@ -185,7 +185,8 @@ class SequenceTrainer:
         def score(i: int) -> None:
             with contextlib.suppress(BadItem), np.errstate(all="ignore"):
                 first = start.prepare(sample[i], derivs=False)
-                pairs[i] = [start(first, Run()), self.step(self.step.adopt(first), Run())]
+                sides = (start, first), (self.step, self.step.adopt(first))
+                pairs[i] = [step(example, Run(), check=True) for step, example in sides]
 
         try:
             run_workers(range(len(sample)), [score] * num_workers)
@@ -198,8 +199,8 @@ class SequenceTrainer:
         first, last = sum(before, SequenceStats()), sum(after, SequenceStats())
         log.info(
             "On a sample of %d frames, the objective per frame is %g with the starting weights "
-            "and %g with the final weights.",
-            *(first.frames, first.objective, last.objective),
+            "and %g with the final weights; the reference's log-probability is %.3g and %.3g.",
+            *(first.frames, first.objective, last.objective, first.frame_fit, last.frame_fit),
         )
         if is_clearly_worse(before, after):
             log.warning("Training made the model clearly worse. %s", self._rate_advice())

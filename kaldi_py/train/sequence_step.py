@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.arrays import F32, I32, array_module
 from kaldi_py.backend.device import Device, to_host_later
 from kaldi_py.errors import BadItem
 from kaldi_py.lattice.criteria import Criterion, Supervision
@@ -33,6 +33,8 @@ class SequenceStats:
     reference_occupancy: float = 0.0
     """MMI: the denominator's posterior of the reference, summed over frames."""
     dropped_frames: float = 0.0
+    reference_log_probability: float = 0.0
+    """Under the full softmax, with no lattice. Computed only on request."""
 
     def __add__(self, other: "SequenceStats") -> "SequenceStats":
         return SequenceStats(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -41,6 +43,11 @@ class SequenceStats:
     def objective(self) -> float:
         """Per weighted frame."""
         return (self.numerator - self.denominator) / self.weighted_frames
+
+    @property
+    def frame_fit(self) -> float:
+        """The reference's log-probability per weighted frame."""
+        return self.reference_log_probability / self.weighted_frames
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,8 @@ class PreparedExample:
     inputs: dict[str, F32]
     supervision: Supervision
     selection: Selection
+    reference: I32
+    """The reference's pdf for each row of the selection."""
 
 
 class SequenceStep:
@@ -75,7 +84,10 @@ class SequenceStep:
         rows[INPUT] -= index(self._context[0])
         outputs, lengths = {HIDDEN: index(selection.frames)}, np.array([len(selection.frames)])
         computation = compile_request(self._graph, Request(rows, outputs, lengths, derivs))
-        prepared = PreparedExample(example.weight, computation, inputs, supervision, selection)
+        pdfs = self._criterion.transitions.pdf[example.alignment[selection.frames]]
+        prepared = PreparedExample(
+            example.weight, computation, inputs, supervision, selection, pdfs
+        )
         return self._device.upload(prepared, ahead=True)
 
     def adopt(self, example: PreparedExample) -> PreparedExample:
@@ -83,19 +95,24 @@ class SequenceStep:
         computation = compile_request(self._graph, example.computation.request)
         return replace(example, computation=self._device.upload(computation))
 
-    def __call__(self, example: PreparedExample, run: Run) -> SequenceStats:
-        """Score the example, and train on it if the run has an update rule."""
+    def __call__(self, example: PreparedExample, run: Run, check: bool = False) -> SequenceStats:
+        """Score the example, and train on it if the run has an update rule.
+
+        `check` adds the reference's log-probability, which takes the full softmax.
+        """
         execution = Execution(example.computation, run)
         output = self._output.forward(execution.forward(example.inputs)[HIDDEN], example.selection)
         scores = output.log_posteriors - self._log_priors[example.supervision.cells.label]
         outcome = self._criterion.evaluate(example.supervision, scores)
 
         xp = array_module(scores)
-        totals = xp.zeros(5, np.float64)
+        totals = xp.zeros(6, np.float64)
         totals[0], totals[1] = outcome.numerator, outcome.denominator
         totals[2] = xp.maximum(outcome.signal, 0).sum()
         totals[3] = getattr(outcome, "reference_occupancy", 0.0)
         totals[4] = getattr(outcome, "dropped_frames", 0.0)
+        if check:
+            totals[5] = output.log_probability(example.reference)
         download = to_host_later(totals)
         if run.update:
             deriv = output.backward(example.weight * outcome.signal, run.update)
