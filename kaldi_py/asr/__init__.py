@@ -1,0 +1,1 @@
+"""From audio to a word error rate: features, monophone graphs, search and scoring."""

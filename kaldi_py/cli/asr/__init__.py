@@ -1,0 +1,1 @@
+"""Features, graphs, search and scoring. A command that needs an extra never has a Kaldi name."""

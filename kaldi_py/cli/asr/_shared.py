@@ -1,0 +1,100 @@
+"""What the commands of this family have in common."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator
+
+import click
+
+from kaldi_py.cli import options
+from kaldi_py.errors import BadItem
+from kaldi_py.hmm.transitions import TransitionModel
+from kaldi_py.io.streams import open_object
+
+log = logging.getLogger(__name__)
+
+POSITIVE = click.FloatRange(0, 1e6, min_open=True)
+NOT_NEGATIVE = click.FloatRange(0, 1e6)
+
+graph_scales = options.together(
+    click.option(
+        "--transition-scale",
+        default=1.0,
+        type=NOT_NEGATIVE,
+        help="Weight on the choice among forward transitions.",
+    ),
+    click.option(
+        "--self-loop-scale",
+        default=0.1,
+        type=NOT_NEGATIVE,
+        help="Weight on the choice between staying in a state and leaving it.",
+    ),
+)
+search_options = options.together(
+    click.option(
+        "--acoustic-scale", default=0.1, type=POSITIVE, help="Weight on the log-likelihoods."
+    ),
+    click.option("--beam", default=16.0, type=POSITIVE, help="Larger is slower and more exact."),
+    click.option(
+        "--retry-beam",
+        default=40.0,
+        type=NOT_NEGATIVE,
+        help="Beam of a second try, if the first reaches no final state and this one is wider.",
+    ),
+)
+
+
+class NumberList(click.ParamType):
+    name = "string"
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def convert(self, value: str, param: object, ctx: object) -> tuple[float, ...]:
+        with contextlib.suppress(ValueError, OverflowError):
+            numbers = tuple(map(self._kind, value.split(":"))) if value else ()
+            if all(map(math.isfinite, numbers)):
+                return numbers
+        self.fail("expected numbers separated by colons, such as 1:2:3.")
+
+
+def is_table(name: str) -> bool:
+    return ":" in name and bool({"ark", "scp"} & set(name.partition(":")[0].split(",")))
+
+
+def beams(beam: float, retry_beam: float) -> list[float]:
+    return sorted({beam, max(beam, retry_beam)})
+
+
+def read_transitions(rxfilename: str) -> TransitionModel:
+    """Read the transition model that opens a model file of any kind."""
+    with open_object(rxfilename) as reader:
+        return TransitionModel.read(reader)
+
+
+class Utterances:
+    """Warns about, skips and counts the utterances that cannot be used."""
+
+    def __init__(self) -> None:
+        self.done = self.failed = 0
+
+    @contextlib.contextmanager
+    def attempt(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except BadItem as fault:
+            log.warning("Skipping utterance %s: %s.", key, fault)
+            self.failed += 1
+        else:
+            self.done += 1
+
+    def finish(self) -> int:
+        """Log the counts and return the exit status."""
+        log.info("Done %d utterances, failed for %d", self.done, self.failed)
+        return 0 if self.done else 1
+
+
+def log_likelihood(total: float, frames: int) -> None:
+    if frames:
+        log.info("Overall log-likelihood per frame is %g over %d frames.", total / frames, frames)
