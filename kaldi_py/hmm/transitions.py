@@ -6,6 +6,7 @@ from kaldi_py.backend.arrays import F32, I32, ranges
 from kaldi_py.errors import BadItem
 from kaldi_py.hmm.topology import Topology
 from kaldi_py.io.matrices import read_vector, write_array
+from kaldi_py.io.streams import open_object
 from kaldi_py.io.tokens import Reader, Writer
 
 MAX_PDFS = 10_000_000
@@ -97,6 +98,12 @@ class TransitionModel:
         for token in "</LogProbs>", "</TransitionModel>":
             writer.token(token)
             writer.newline()
+
+
+def read_transition_model(rxfilename: str) -> TransitionModel:
+    """Read the transition model that a GMM or network model file begins with."""
+    with open_object(rxfilename) as reader:
+        return TransitionModel.read(reader)
 
 
 def _pair_keys(tuples: I32) -> np.ndarray:

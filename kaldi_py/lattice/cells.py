@@ -4,13 +4,15 @@ Scores are gathered from cells to arcs, and the error signal is scattered back. 
 only steps that see single frames.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F64, I32, array_module, group_by
 from kaldi_py.backend.kernel import block_sum, compiled, kernel, lane, lanes
-from kaldi_py.lattice.schedule import Schedule
+from kaldi_py.lattice.packing import Packer
+from kaldi_py.lattice.schedule import Schedule, Strings
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,20 @@ class Cells:
     def __len__(self) -> int:
         return len(self.label)
 
+    def frames(self) -> I32:
+        """Return the frame of each cell, on the host."""
+        counts = np.diff(self.frame_start)
+        return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+    @staticmethod
+    def pack(parts: Sequence["Cells"]) -> "Cells":
+        join = Packer(parts)
+        of_tid = join.indexes("of_tid", map(len, parts))
+        return Cells(join.starts("frame_start"), join.values("label"), of_tid)
+
     def gather(self, batch: Schedule, scores: F64) -> F64:
         """Return each arc's sum of the scores of its cells."""
-        sums = array_module(scores).empty(batch.num_arcs, np.float64)
-        _gather(len(sums), batch.string_start, batch.length, self.of_tid, scores, sums)
-        return sums
+        return sum_strings(batch, self.of_tid, scores)
 
     def scatter(self, batch: Schedule, arc_values: F64) -> F64:
         """Return each cell's sum of the values of the arcs through it."""
@@ -40,7 +51,14 @@ class Cells:
         return sums
 
 
-def find_cells(batch: Schedule, label_of_tid: I32, num_labels: int, first: I32 | None) -> Cells:
+def sum_strings(strings: Strings, index: I32, values: F64) -> F64:
+    """Return each string's sum of values[index]. `index` lies beside the strings' `tids`."""
+    sums = array_module(values).empty(strings.num_arcs, np.float64)
+    _gather(len(sums), strings.string_start, strings.length, index, values, sums)
+    return sums
+
+
+def find_cells(batch: Strings, label_of_tid: I32, num_labels: int, first: I32 | None) -> Cells:
     """Number the cells frame by frame. Every transition-id must index `label_of_tid`.
 
     If `first` gives a label for each frame, that is the frame's first cell, touched or not.
@@ -50,10 +68,11 @@ def find_cells(batch: Schedule, label_of_tid: I32, num_labels: int, first: I32 |
     frame_start = np.zeros(frames + 1, np.int32)
     label = np.empty(len(batch.tids) + frames, np.int32)
     of_tid = np.empty(len(batch.tids), np.int32)
+    shift, stop = np.empty((2, batch.num_arcs), np.int32)
     count = _number_cells(
         frames, arc_start, by_frame, batch.string_start, batch.length, batch.tids, label_of_tid,
         label if first is None else first, first is not None, np.full(num_labels, -1, np.int32),
-        *np.empty((2, batch.num_arcs), np.int32), frame_start, label, of_tid,
+        shift, stop, frame_start, label, of_tid,
     )  # fmt: skip
     return Cells(frame_start, label[:count].copy(), of_tid)
 

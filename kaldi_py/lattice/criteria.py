@@ -1,148 +1,255 @@
-"""MMI, boosted MMI, MPFE and sMBR: from a score per cell to an objective and an error signal."""
+"""MMI, boosted MMI, MPFE and sMBR: from a score per cell to an objective and an error signal.
 
-from dataclasses import dataclass
+`prepare` runs on the host and needs no scores. `evaluate` runs on the device that holds its
+arguments, launches each kernel once for the whole batch, and copies nothing back.
+"""
+
+from dataclasses import dataclass, replace
+from types import ModuleType
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F64, I32, U8, array_module
-from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
+from kaldi_py.backend.device import device_of
+from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.hmm.phone_graphs import NodeGraphs, PhoneGraphs
 from kaldi_py.hmm.transitions import TransitionModel
-from kaldi_py.lattice.cells import Cells, find_cells
+from kaldi_py.lattice.accuracy import Matcher
+from kaldi_py.lattice.cells import find_cells, sum_strings
 from kaldi_py.lattice.lattice import Lattice
-from kaldi_py.lattice.schedule import Schedule, schedule
-from kaldi_py.lattice.sweeps import forward_backward
+from kaldi_py.lattice.marks import is_whole, padding_frames
+from kaldi_py.lattice.options import CriterionOptions
+from kaldi_py.lattice.realign import Realigner
+from kaldi_py.lattice.schedule import Schedule, Strings, schedule
+from kaldi_py.lattice.supervision import Supervision
+from kaldi_py.lattice.sweeps import Posteriors, forward_backward
+from kaldi_py.lattice.viterbi import BestPaths
 
-FLOAT32_UNDERFLOW = 2.0**-150
-
-
-@dataclass(frozen=True)
-class CriterionOptions:
-    criterion: str = "smbr"
-    acoustic_scale: float = 0.1
-    boost: float = 0.0
-    drop_frames: bool = False
-    one_silence_class: bool = False
-    silence_phones: tuple[int, ...] = ()
-    lm_scale: float = 1.0
-    old_acoustic_scale: float = 0.0
-    """Weight on the acoustic costs stored in the lattice."""
-    drop_threshold: float = FLOAT32_UNDERFLOW
-    """`drop_frames` drops a frame whose reference pdf has no more occupancy than this."""
-
-
-@dataclass(frozen=True)
-class Supervision:
-    """All that a criterion needs of an utterance apart from the scores."""
-
-    batch: Schedule
-    cells: Cells
-    """Labelled by pdf. For MMI, the first cell of each frame is the reference's."""
-    fixed_weight: F64
-    """The part of each arc's log-weight that does not depend on the scores."""
-    accuracy: F64 | None
+MAX_TRANSITION_ID = 1 << 24
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The objective is numerator - denominator. Only MMI has a denominator."""
+    """The objective is numerator - denominator, summed over the batch and without smoothing."""
 
     numerator: F64
     denominator: F64
+    """The log of the total weight of the paths; 0 for MPFE and sMBR."""
     signal: F64
-    """Per cell, the objective's derivative by the score, divided by the acoustic scale."""
+    """Per cell, the derivative of `objectives` by the score, divided by the acoustic scale."""
+    objectives: F64
+    """Per lattice, with smoothing."""
+    posteriors: Posteriors
+    acoustic_weight: F64
+    """Per arc, the scaled sum of its scores."""
+    reference_scores: F64 | None = None
+    """With MMI or smoothing: per lattice, the scaled score of the reference."""
+    reference_occupancy: F64 = 0.0
+    """MMI: the occupancy of the reference pdf, summed over the frames."""
+    dropped_frames: F64 = 0.0
 
 
-class Criterion:
-    def __init__(self, transitions: TransitionModel, options: CriterionOptions) -> None:
-        self.transitions, self.options = transitions, options
-        self.is_mmi = options.criterion == "mmi"
+class Occupancy:
+    """The posterior of each transition-id in each frame. This needs no model and no reference."""
+
+    def __init__(self, options: CriterionOptions) -> None:
+        self.options = options
+
+    def prepare(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
+        """Do the work that needs no scores. Raise BadItem if the inputs are unusable."""
+        batch, weight = self._weigh(lattice)
+        lowest, highest = lattice.tids.min(), lattice.tids.max()
+        if lowest < 1 or highest > MAX_TRANSITION_ID:
+            raise BadItem(f"the lattice has transition-id {lowest if lowest < 1 else highest}")
+        cells = find_cells(batch, np.arange(highest + 1, dtype=np.int32), highest + 1, None)
+        return Supervision(batch, cells, weight)
+
+    def evaluate(self, supervision: Supervision, scores: F64 | None) -> Outcome:
+        """Scores are log-likelihoods per cell, unscaled; None stands for zeros."""
+        batch, cells, weight = supervision.batch, supervision.cells, supervision.fixed_weight
+        if scores is None:
+            acoustic = array_module(weight).zeros_like(weight)
+        else:
+            acoustic = self.options.acoustic_scale * cells.gather(batch, scores)
+        posteriors = forward_backward(batch, weight + acoustic, supervision.accuracy)
+        sums = cells.scatter(batch, posteriors.arc_signal)
+        if supervision.accuracy is None:
+            totals = posteriors.log_total
+            return Outcome(0.0, totals.sum(), sums, totals, posteriors, acoustic)
+        totals = posteriors.accuracy
+        return Outcome(totals.sum(), 0.0, sums, totals, posteriors, acoustic)
+
+    def _weigh(self, lattice: Lattice) -> tuple[Schedule, F64]:
+        batch, options = schedule(lattice), self.options
+        if not batch.num_frames:
+            raise BadItem("the lattice has no frames")
+        weight = -options.lm_scale * batch.graph_cost
+        weight -= options.old_acoustic_scale * batch.acoustic_cost
+        if options.word_penalty:
+            weight -= options.word_penalty * (lattice.word[batch.arc_map] != 0)
+        return batch, weight
+
+
+@dataclass(frozen=True)
+class _Tables:
+    accuracy: Matcher | None
+    boost: Matcher | None
+    nodes: NodeGraphs | None
+
+
+class Criterion(Occupancy):
+    """Cells are labelled by pdf or, if asked, by transition-id. Threads may share a criterion."""
+
+    def __init__(
+        self, transitions: TransitionModel, options: CriterionOptions, by_tid: bool = False
+    ) -> None:
+        super().__init__(options)
         if unknown := set(options.silence_phones) - transitions.topology.hmm_of_phone.keys():
             raise KaldiError(
                 f"--silence-phones has {min(unknown)}, which is no phone of the model."
             )
-        self._is_silence = np.isin(transitions.phone, options.silence_phones).view(np.uint8)
-        self._class = transitions.pdf if options.criterion == "smbr" else transitions.phone
-        self._never_silence = np.where(self._is_silence, np.int32(-1), self._class)
+        self.transitions = transitions
+        self.is_mmi = options.criterion == "mmi"
+        self.needs_normalised_scores = options.smoothing > 0
+        """Otherwise each frame's signal sums to 0, and its scores may lack a constant."""
+        self._marks_reference = self.is_mmi or options.smoothing > 0
+        self._label = np.arange(len(transitions.pdf), dtype=np.int32) if by_tid else transitions.pdf
+        self._num_labels = int(self._label.max()) + 1
+        self.pdf_of_label = transitions.pdf if by_tid else np.arange(self._num_labels)
 
-    def prepare(self, lattice: Lattice, alignment: I32) -> Supervision:
-        """Do the work that needs no scores. Raise BadItem if the inputs are unusable."""
-        transitions, options = self.transitions, self.options
-        batch = schedule(lattice)
-        if batch.num_frames != len(alignment) or not len(alignment):
-            raise BadItem(
-                f"the lattice has {batch.num_frames} frames and the alignment {len(alignment)}"
+        accuracy = boost = nodes = self._realigner = None
+        if options.criterion in ("mpfe", "smbr"):
+            accuracy = Matcher.for_accuracy(transitions, options)
+        if options.boost and (self.is_mmi or options.boost_any_criterion):
+            boost = Matcher.for_boost(transitions, options)
+        if options.aligns or options.smoothing:
+            graphs = PhoneGraphs(transitions, options.transition_scale, options.self_loop_scale)
+            self._realigner, nodes = Realigner(graphs, options, self._label), graphs.nodes
+        self._tables: dict[ModuleType, _Tables] = {np: _Tables(accuracy, boost, nodes)}
+
+    def prepare(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
+        batch, weight = self._weigh(lattice)
+        self.transitions.check_ids(lattice.tids, "lattice")
+        if alignment is not None:
+            check_length(batch.num_frames, len(alignment), "alignment")
+            self.transitions.check_ids(alignment, "alignment")
+        elif self.options.criterion != "none":
+            raise BadItem("it has no alignment")
+        first = self._label[alignment] if self._marks_reference else None
+        padding = padding_frames(batch, lattice).view(np.uint8) if self._realigner else None
+        if self._realigner and self.options.aligns:
+            batch, weight, cells, plan = self._realigner.prepare(
+                batch, weight, alignment, first, padding
             )
-        transitions.check_ids(alignment, "alignment")
-        transitions.check_ids(lattice.tids, "lattice")
-        reference = transitions.pdf[alignment] if self.is_mmi else None
-        cells = find_cells(batch, transitions.pdf, transitions.num_pdfs, reference)
-        weight = -options.lm_scale * batch.graph_cost
-        weight -= options.old_acoustic_scale * batch.acoustic_cost
-        if not self.is_mmi:
-            return Supervision(batch, cells, weight, self._frames_correct(batch, alignment))
-        if options.boost:
-            weight += options.boost * (batch.length - self._frames_correct(batch, alignment))
-        return Supervision(batch, cells, weight, None)
+            return Supervision(batch, cells, weight, None, alignment, plan, padding)
+        cells = find_cells(batch, self._label, self._num_labels, first)
+        return self._compare(Supervision(batch, cells, weight, padding=padding), alignment)
 
-    def evaluate(self, supervision: Supervision, scores: F64) -> Outcome:
-        """Scores are log-likelihoods per cell, unscaled. A constant per frame may be missing."""
-        batch, cells, options = supervision.batch, supervision.cells, self.options
-        xp = array_module(scores)
-        weight = supervision.fixed_weight + options.acoustic_scale * cells.gather(batch, scores)
-        posteriors = forward_backward(batch, weight, supervision.accuracy)
-        sums = cells.scatter(batch, posteriors.arc_signal)
-        if not self.is_mmi:
-            return Outcome(posteriors.accuracy.sum(), 0.0, sums)
-        threshold = options.drop_threshold if options.drop_frames else -1.0
-        signal = xp.empty_like(sums)
-        _mmi_signal(batch.num_frames, cells.frame_start, sums, threshold, signal)
-        numerator = options.acoustic_scale * scores[cells.frame_start[:-1]].sum()
-        return Outcome(numerator, posteriors.log_total.sum(), signal)
+    def prepare_example(self, lattice: Lattice, alignment: I32) -> Supervision:
+        """Like `prepare`, but refuse an example that was cut too much for CNTK's options."""
+        if self._realigner and not is_whole(lattice):
+            raise BadItem(
+                "re-alignment, silence arcs and smoothing need all frames and whole phones; make "
+                "the examples with kaldi_py's nnet-get-egs-discriminative --excise=false"
+            )
+        supervision = self.prepare(lattice, alignment)
+        if self._realigner and self.options.smoothing:
+            # Kaldi does not mark its padding, and cross-entropy would train on it.
+            self._realigner.reference_phones(alignment, supervision.padding)
+        return supervision
 
-    def _frames_correct(self, batch: Schedule, alignment: I32) -> F64:
-        """Count each arc's correct frames. The criteria differ in what silence may match."""
-        wanted, silent_reference = self._class[alignment], self._is_silence[alignment]
+    def evaluate(self, supervision: Supervision, scores: F64 | None) -> Outcome:
+        reference = supervision.cells.frame_start[:-1]
+        if supervision.realignment:
+            supervision, reference = self._realign(supervision, scores, reference)
+        outcome = super().evaluate(supervision, scores)
+        if not self._marks_reference:
+            return outcome
+
+        batch, options, xp = supervision.batch, self.options, array_module(reference)
+        reference_score = xp.zeros(batch.num_lattices, np.float64)
+        if scores is not None:
+            starts = batch.first_frame[:-1]
+            whole = Strings(starts, xp.diff(batch.first_frame), starts, reference, batch.num_frames)
+            reference_score = options.acoustic_scale * sum_strings(whole, reference, scores)
+        share, kept = 1 - options.smoothing, xp.ones(batch.num_frames, bool)
         if self.is_mmi:
-            classes, silence_is_right = self._class, np.ones_like(silent_reference)
-        elif self.options.one_silence_class:
-            classes, silence_is_right = self._class, silent_reference
-        else:
-            classes, silence_is_right = self._never_silence, np.zeros_like(silent_reference)
-        counts = np.empty(batch.num_arcs, np.float64)
-        _count_correct(
-            len(counts), batch.frame, batch.string_start, batch.length, batch.tids, classes,
-            self._is_silence, wanted, silence_is_right, counts,
-        )  # fmt: skip
-        return counts
+            occupancy = outcome.signal[reference]
+            if options.drop_frames:
+                kept = occupancy > options.drop_threshold
+            outcome = replace(
+                outcome,
+                numerator=reference_score.sum(),
+                reference_occupancy=occupancy.sum(),
+                dropped_frames=batch.num_frames - kept.sum(dtype=np.float64),
+            )
+        # MMI's numerator and the cross-entropy are the same term, so their shares add up to 1.
+        own, rest = (1.0, -share) if self.is_mmi else (options.smoothing, share)
+        if supervision.padding is not None:
+            kept = kept > supervision.padding
+        frame_start = supervision.cells.frame_start
+        _add_reference(
+            batch.num_frames, frame_start, reference, kept.view(np.uint8), own, rest, outcome.signal
+        )
+        objectives = own * reference_score + rest * outcome.objectives
+        return replace(outcome, objectives=objectives, reference_scores=reference_score)
+
+    def check_shape(self, supervision: Supervision, shape: tuple[int, ...]) -> None:
+        """Raise BadItem unless a matrix of log-likelihoods of this shape fits the lattice."""
+        check_length(supervision.batch.num_frames, shape[0], "log-likelihoods")
+        if shape[1] != self.transitions.num_pdfs:
+            raise BadItem(
+                f"the log-likelihoods have {shape[1]} columns, but the model has "
+                f"{self.transitions.num_pdfs} pdfs"
+            )
+
+    def _tables_for(self, array: F64) -> _Tables:
+        if (xp := array_module(array)) not in self._tables:
+            self._tables[xp] = device_of(array).upload(self._tables[np])
+        return self._tables[xp]
+
+    def _compare(self, supervision: Supervision, alignment: I32 | None) -> Supervision:
+        """Add what depends on how the strings match the reference: accuracy and boost."""
+        batch, weight = supervision.batch, supervision.fixed_weight
+        tables = self._tables_for(weight)
+        if tables.boost:
+            errors = batch.length - tables.boost.count(batch, alignment)
+            weight = weight + self.options.boost * errors
+        accuracy = tables.accuracy.count(batch, alignment) if tables.accuracy else None
+        return replace(supervision, fixed_weight=weight, accuracy=accuracy)
+
+    def _realign(self, old: Supervision, scores: F64, reference: I32) -> tuple[Supervision, I32]:
+        """Return the supervision under the best alignments, and the cells of the reference."""
+        batch, plan, options = old.batch, old.realignment, self.options
+        nodes = self._tables_for(scores).nodes
+        assert plan and nodes
+        paths = BestPaths(plan.trellises, nodes, scores, options.acoustic_scale, options.lm_scale)
+        tids, of_tid, alignment = batch.tids.copy(), old.cells.of_tid.copy(), old.alignment
+        transitions = paths.rewrite(plan.arcs, batch.frame, batch.string_start, tids, of_tid)
+        if options.realign_reference and alignment is not None:
+            alignment, reference, starts = alignment.copy(), reference.copy(), batch.first_frame
+            paths.rewrite(plan.reference, starts, starts, alignment, reference)
+        batch, cells = replace(batch, tids=tids), replace(old.cells, of_tid=of_tid)
+        new = Supervision(batch, cells, old.fixed_weight + transitions, padding=old.padding)
+        return self._compare(new, alignment), reference
+
+
+def check_length(lattice_frames: int, frames: int, owner: str) -> None:
+    """Raise BadItem unless the lattice and something that goes with it are equally long."""
+    if frames != lattice_frames:
+        shorter, longer = sorted((frames, lattice_frames))
+        hint = "; is one of them subsampled by 3, as in chain models?"
+        raise BadItem(
+            f"the lattice has {lattice_frames} frames and the {owner} {frames}"
+            + hint * (shorter > 0 and abs(longer - 3 * shorter) <= max(2, longer // 10))
+        )
 
 
 @kernel
-def _count_correct(
-    a: int,
-    frame: I32,
-    string_start: I32,
-    length: I32,
-    tids: I32,
-    classes: I32,
-    is_silence: U8,
-    wanted: I32,
-    silence_is_right: U8,
-    counts: F64,
+def _add_reference(
+    t: int, frame_start: I32, reference: I32, kept: U8, own: float, rest: float, signal: F64
 ) -> None:
-    count = 0
-    for k in range(lane(), length[a], lanes()):
-        tid = tids[string_start[a] + k]
-        t = frame[a] + k
-        count += (classes[tid] == wanted[t]) | (is_silence[tid] & silence_is_right[t])
-    count = block_sum(count)
-    if lane() == 0:
-        counts[a] = count
-
-
-@kernel
-def _mmi_signal(t: int, frame_start: I32, occupancy: F64, threshold: float, signal: F64) -> None:
-    reference = frame_start[t]
-    for cell in range(reference + lane(), frame_start[t + 1], lanes()):
-        value = (1.0 if cell == reference else 0.0) - occupancy[cell]
-        signal[cell] = value if occupancy[reference] > threshold else 0.0
+    for cell in range(frame_start[t] + lane(), frame_start[t + 1], lanes()):
+        value = rest * signal[cell] + (own if cell == reference[t] else 0.0)
+        signal[cell] = value if kept[t] > 0 else 0.0

@@ -1,5 +1,6 @@
 """Checks a lattice and orders it into levels, whose states do not depend on each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from kaldi_py.backend.arrays import F64, I32, group_by, starts_of
 from kaldi_py.backend.kernel import compiled
 from kaldi_py.errors import BadItem
 from kaldi_py.lattice.lattice import END, Lattice
+from kaldi_py.lattice.packing import Packer
 
 _CYCLE, _NO_PATH, _UNEQUAL = -1, -2, -3
 _FAULTS = {
@@ -18,7 +20,23 @@ _FAULTS = {
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Strings:
+    """Strings of transition-ids, each in its place in time."""
+
+    frame: I32
+    """The first frame of each."""
+    length: I32
+    string_start: I32
+    tids: I32
+    num_frames: int
+
+    @property
+    def num_arcs(self) -> int:
+        return len(self.frame)
+
+
+@dataclass(frozen=True)
+class Schedule(Strings):
     """The arcs on complete paths of one or more lattices.
 
     States are sorted by level and arcs by target. Lattice b has the levels from first_level[b]
@@ -36,24 +54,31 @@ class Schedule:
     """The arcs out of state s are out_arcs[out_start[s] : out_start[s + 1]]."""
     source: I32
     target: I32
-    frame: I32
-    """The first frame of each arc."""
-    length: I32
-    string_start: I32
-    tids: I32
     graph_cost: F64
     acoustic_cost: F64
     arc_map: I32
     """Each arc's number in its own lattice."""
-    num_frames: int
 
     @property
     def num_lattices(self) -> int:
         return len(self.first_level) - 1
 
-    @property
-    def num_arcs(self) -> int:
-        return len(self.source)
+    @staticmethod
+    def pack(parts: Sequence["Schedule"]) -> "Schedule":
+        join = Packer(parts)
+        frames, states = [p.num_frames for p in parts], [len(p.in_start) - 1 for p in parts]
+        starts = "first_level", "first_frame", "level_start", "in_start", "out_start"
+        values = "length", "tids", "graph_cost", "acoustic_cost", "arc_map"
+        return Schedule(
+            frame=join.indexes("frame", frames),
+            string_start=join.indexes("string_start", [len(p.tids) for p in parts]),
+            out_arcs=join.indexes("out_arcs", [p.num_arcs for p in parts]),
+            source=join.indexes("source", states),
+            target=join.indexes("target", states),
+            num_frames=sum(frames),
+            **{name: join.starts(name) for name in starts},
+            **{name: join.values(name) for name in values},
+        )
 
 
 def schedule(lattice: Lattice) -> Schedule:
@@ -87,12 +112,14 @@ def schedule(lattice: Lattice) -> Schedule:
     kept = useful[by_target]
     arc_map = arcs[kept].astype(np.int32)
     new_source = renumbered[source[kept]]
+    out_start, out_arcs = group_by(new_source, num_states)
     return Schedule(
-        starts_of(np.array([num_levels])),
-        starts_of(time[end:]),
-        level_start[1:] - useless,
-        in_start,
-        *group_by(new_source, num_states),
+        first_level=starts_of(np.array([num_levels])),
+        first_frame=starts_of(time[end:]),
+        level_start=level_start[1:] - useless,
+        in_start=in_start,
+        out_start=out_start,
+        out_arcs=out_arcs,
         source=new_source,
         target=renumbered[target[kept]],
         frame=time[source[kept]],

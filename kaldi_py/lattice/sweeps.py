@@ -9,6 +9,9 @@ from kaldi_py.backend.arrays import F64, I32, Const, array_module
 from kaldi_py.backend.kernel import barrier, kernel, lane, lanes
 from kaldi_py.lattice.schedule import Schedule
 
+TOLERANCE = 1e-8
+"""A larger `disagreement` means that the scores are too extreme for float64."""
+
 
 @dataclass(frozen=True)
 class Posteriors:
@@ -19,13 +22,18 @@ class Posteriors:
     arc_signal: F64
     """Per arc, the derivative by its log-weight: of `accuracy` if there is one, else of
     `log_total`, which is the arc's posterior."""
+    disagreement: F64
+    """Per lattice, how far the backward totals lie from the forward ones, relative to them."""
+    alpha: F64
+    """Per state, the log-weight of the paths to it, as `beta` is of those from it."""
+    beta: F64
 
 
 def forward_backward(batch: Schedule, log_weight: F64, accuracy: F64 | None = None) -> Posteriors:
     xp = array_module(log_weight)
     num_states = len(batch.in_start) - 1
     alpha, beta, before, after = xp.zeros((4, num_states), np.float64)
-    totals = xp.zeros((batch.num_lattices, 2), np.float64)
+    totals = xp.zeros((batch.num_lattices, 3), np.float64)
     signal = xp.empty_like(log_weight)
     _sweep(
         batch.num_lattices, batch.first_level, batch.level_start, batch.in_start, batch.out_start,
@@ -33,7 +41,7 @@ def forward_backward(batch: Schedule, log_weight: F64, accuracy: F64 | None = No
         log_weight if accuracy is None else accuracy, accuracy is not None,
         alpha, beta, before, after, totals, signal,
     )  # fmt: skip
-    return Posteriors(totals[:, 0], totals[:, 1], signal)
+    return Posteriors(totals[:, 0], totals[:, 1], signal, totals[:, 2], alpha, beta)
 
 
 def _combine(
@@ -50,18 +58,24 @@ def _combine(
 ) -> None:
     """Set a state's score and expected accuracy from the arcs on one side of it."""
     best = -inf
-    for k in range(start[state], start[state + 1]):
-        a = np.int64(arcs[k]) if indirect else np.int64(k)
-        best = max(best, score[neighbour[a]] + log_weight[a])
-    total = 0.0
+    total = 1.0
     weighted = 0.0
+    # Sums are kept relative to the best arc so far, so that the first needs no exponential.
     for k in range(start[state], start[state + 1]):
         a = np.int64(arcs[k]) if indirect else np.int64(k)
-        share = exp(score[neighbour[a]] + log_weight[a] - best)
-        total += share
-        if with_accuracy:
-            weighted += share * (expected[neighbour[a]] + accuracy[a])
-    score[state] = best + log(total)
+        path = score[neighbour[a]] + log_weight[a]
+        gain = expected[neighbour[a]] + accuracy[a] if with_accuracy else 0.0
+        if best == -inf:
+            best = path
+            weighted = gain
+        else:
+            ratio = exp(-abs(path - best))
+            keep = ratio if path > best else 1.0
+            share = 1.0 if path > best else ratio
+            total = keep * total + share
+            weighted = keep * weighted + share * gain
+            best = max(best, path)
+    score[state] = best if total == 1.0 else best + log(total)
     expected[state] = weighted / total
 
 
@@ -107,5 +121,8 @@ def _sweep(
             value *= before[source[a]] + accuracy[a] + after[target[a]] - before[end]
         signal[a] = value
     if lane() == 0:
-        totals[2 * b] = alpha[end]
-        totals[2 * b + 1] = before[end]
+        begin = level_start[first]
+        totals[3 * b] = alpha[end]
+        totals[3 * b + 1] = before[end]
+        in_weight = abs(alpha[end] - beta[begin]) / (1.0 + abs(alpha[end]))
+        totals[3 * b + 2] = in_weight + abs(before[end] - after[begin]) / (1.0 + before[end])

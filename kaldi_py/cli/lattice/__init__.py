@@ -1,0 +1,1 @@
+"""Commands that compute posteriors and error signals from lattices."""
