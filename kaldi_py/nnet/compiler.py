@@ -4,147 +4,271 @@ It works on arrays of indexes, never on an object per frame. Along a chain of ro
 same array is handed on, so such a chain costs nothing per frame and keeps the caller's row order.
 """
 
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
 import numpy as np
 
-from kaldi_py.backend.arrays import I32, I64, group_by
+from kaldi_py.backend.arrays import I32, I64
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.computation import (
-    Backprop,
-    Command,
     Computation,
     Gather,
-    Piece,
+    Loop,
+    Matrix,
+    Operation,
+    Pool,
     Propagate,
-    Release,
     Request,
-    Scatter,
+    Span,
+    Stage,
+    Store,
+    Term,
+    operations_of,
 )
-from kaldi_py.nnet.graph import Edge, Graph, Node, Source, index, sequence_of, time_of
+from kaldi_py.nnet.descriptors import Node, Source, WindowSum
+from kaldi_py.nnet.graph import Graph
+from kaldi_py.nnet.indexes import time_of, union
+from kaldi_py.nnet.optimize import optimize as run_passes
+from kaldi_py.nnet.plan import Plan
+from kaldi_py.nnet.reads import Read
+from kaldi_py.nnet.rows import NO_ROWS, Rows
+from kaldi_py.nnet.structure import Group
 
 
-def compile_request(graph: Graph, request: Request) -> Computation:
-    return _Compiler(graph, request).computation
+def compile_request(graph: Graph, request: Request, optimize: bool = True) -> Computation:
+    """Without `optimize`, every input is copied, by index, and no matrix is released early."""
+    computation = _Compiler(graph, request, optimize).computation
+    if optimize:
+        run_passes(computation)
+    matrices = computation.matrices
+    computation.backward = [
+        command
+        for command in reversed(computation.forward)
+        if isinstance(command, Operation | Loop)
+        if any(matrices[operation.target].has_deriv for operation in operations_of(command))
+    ]
+    return computation
+
+
+class CachingCompiler:
+    """Compiles requests for one graph, and remembers the most recent ones."""
+
+    def __init__(self, graph: Graph, optimize: bool = True, capacity: int = 64) -> None:
+        @functools.lru_cache(capacity)
+        def compile_once(keyed: _Keyed) -> Computation:
+            return compile_request(graph, keyed.request, optimize)
+
+        self._compile = compile_once
+
+    def __call__(self, request: Request) -> Computation:
+        return self._compile(_Keyed(_key(vars(request)), request))
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    key: Hashable
+    request: Request = field(compare=False)
+
+
+def _key(value: object) -> Hashable:
+    if isinstance(value, dict):
+        return tuple((name, _key(item)) for name, item in value.items())
+    return value.tobytes() if isinstance(value, np.ndarray) else value
 
 
 class _Compiler:
-    def __init__(self, graph: Graph, request: Request) -> None:
-        self.graph, self.request = graph, request
-        self.rows = self._needed_rows()
-        self.matrix: dict[str, int] = {}
-        self.has_deriv: list[bool] = []
-        self.forward: list[Command] = []
-        self.backward: list[Command] = []
-        for node in graph.nodes.values():
-            if node.name in self.rows:
-                self.matrix[node.name] = self._add_node(node)
-        ends = {name: self.matrix[name] for name in request.inputs if name in self.matrix}
-        for name, wanted in request.outputs.items():
-            ends[name] = self._collect((Source(name, 0, graph.nodes[name].dim),), wanted)
-        self.backward.reverse()
-        forward = _with_releases(self.forward, keep={ends[name] for name in request.outputs})
-        self.computation = Computation(request, ends, forward, self.backward)
+    def __init__(self, graph: Graph, request: Request, optimize: bool) -> None:
+        self._structure = structure = graph.structure()
+        self._request, self._optimize = request, optimize
+        for name in (*request.inputs, *request.outputs):
+            if name not in graph.nodes or (name in request.inputs and graph.nodes[name].sources):
+                kind = "input" if name in request.inputs else "node"
+                raise KaldiError(f"The network has no {kind} named {name}.")
+        self._plan = Plan(structure, request)
+        self._plan.find_needed()
+        wanted = request.output_derivs
+        self._reached = structure.nodes.keys() if wanted is None else structure.upstream(wanted)
+        self.computation = result = Computation(request)
+        self._matrices = result.matrices
+        self._whole: dict[str, int] = {}
+        """For each node, the matrix that holds the rows that the plan lists."""
+        self._in_step: dict[str, int] = {}
+        """For each earlier stage of the loop at hand, the matrix that holds one step's rows."""
+        self._starts: I32 | None = None
+        """The steps of the stage at hand."""
+        for name, at in request.carried.items():
+            result.carried[name] = self._new(f"{name}, carried", at, structure.nodes[name].dim)
+        for group in structure.groups:
+            self._add_group(group)
+        for name, at in request.outputs.items():
+            operations: list[Operation] = []
+            result.outputs[name] = self._columns(name, structure.columns[name], at, operations)
+            result.forward += operations
 
-    def _needed_rows(self) -> dict[str, I64]:
-        wanted = {name: [indexes] for name, indexes in self.request.outputs.items()}
-        rows = {}
-        for node in reversed(self.graph.nodes.values()):
-            if not (parts := wanted.get(node.name)):
-                continue
-            if not node.sources:
-                mine = self.request.inputs[node.name]
-            elif node.component and node.component.sees_sequences:
-                lengths = self._lengths()
-                mine = index(np.arange(lengths.max())[:, None], np.arange(len(lengths))).ravel()
-            elif all(part is parts[0] for part in parts) and parts[0].ndim == 1:
-                mine = parts[0]
-            else:
-                mine = np.sort(np.concatenate(parts, axis=None))
-                mine = mine[np.diff(mine, prepend=mine[:1] - 1) != 0]
-            rows[node.name] = mine
-            for source in node.sources:
-                wanted.setdefault(source.node, []).append(self._shifted(source, mine))
-        return rows
+    def _new(self, name: str, at: I64, width: int, deriv: bool = False, step: bool = False) -> int:
+        self._matrices.append(Matrix(name, at, width, deriv, step))
+        return len(self._matrices) - 1
 
-    def _lengths(self) -> I64:
-        assert self.request.lengths is not None, "this network needs the sequences' lengths"
-        return self.request.lengths
+    def _add_group(self, group: Group) -> None:
+        rows, forward = self._plan.rows, self.computation.forward
+        nodes = [node for node in group.nodes if node.name in rows]
+        if group.delays and nodes:
+            forward.append(self._loop(nodes))
+        elif nodes and (node := nodes[0]).sources:
+            operations: list[Operation] = []
+            self._whole[node.name] = self._add_node(node, operations)
+            forward += operations
+        elif nodes:
+            deriv = node.name in self._request.input_derivs
+            matrix = self._new(node.name, rows[node.name].indexes, node.dim, deriv)
+            self._whole[node.name] = self.computation.inputs[node.name] = matrix
+        for node in group.nodes if self._request.keep_from else ():
+            self._keep(node)
 
-    def _shifted(self, source: Source, indexes: I64) -> I64:
-        """Return the source's indexes for each row: the same array, or a column per offset."""
-        if source.offsets == (0,):
-            return indexes
-        moved = indexes[:, None] + index(np.array(source.offsets))
-        if source.edge is Edge.CLAMP:
-            n = sequence_of(moved)
-            return index(np.clip(time_of(moved), 0, self._lengths()[n] - 1), n)
-        return moved
+    def _learns(self, node: Node) -> bool:
+        return (
+            self._request.parameter_derivs
+            and node.component is not None
+            and node.name in self._reached
+            and any(parameter.learning for parameter in node.component.parameters())
+        )
 
-    def _new_matrix(self, has_deriv: bool) -> int:
-        self.has_deriv.append(has_deriv)
-        return len(self.has_deriv) - 1
-
-    def _add_node(self, node: Node) -> int:
-        if not node.sources:
-            return self._new_matrix(node.name in self.request.input_derivs)
-        source = self._collect(node.sources, self.rows[node.name])
+    def _add_node(self, node: Node, operations: list[Operation]) -> int:
+        name, plan = node.name, self._plan
+        at = plan.rows[name].indexes
+        first = node.sources[0]
+        if isinstance(first, WindowSum) and isinstance(first.part, Source):
+            ordered, begin, end = plan.windows[name]
+            pooled = self._columns(name, first.part, ordered, operations)
+            source = self._new(f"{name}, sums", at, first.width, self._matrices[pooled].has_deriv)
+            operations.append(Pool(source, pooled, begin, end))
+        elif isinstance(first, Source) and name not in plan.reads:
+            source = self._columns(name, first, at, operations)
+        else:
+            source = self._gather(name, plan.reads[name], at, operations)
         if not node.component:
             return source
-        learns = self.request.parameter_derivs and any(
-            parameter.learning for parameter in node.component.parameters()
+        deriv = name in self._reached and (self._matrices[source].has_deriv or self._learns(node))
+        target = self._new(name, at, node.dim, deriv, name in plan.steps)
+        operations.append(Propagate(target, source, node))
+        return target
+
+    def _loop(self, nodes: list[Node]) -> Loop:
+        plan = self._plan
+        names = {node.name for node in nodes}
+        outside = {link.node for name in names for link in self._structure.links[name]} - names
+        deriv = any(map(self._learns, nodes)) or any(
+            self._matrices[self._whole[name]].has_deriv for name in outside & self._whole.keys()
         )
-        target = self._new_matrix(learns or self.has_deriv[source])
-        command = Propagate(node, source, target, self.rows[node.name], self.has_deriv[source])
-        self.forward.append(command)
-        if self.has_deriv[target]:
-            self.backward.append(Backprop(command))
-        return target
+        for node in nodes:
+            at, reached = plan.rows[node.name].indexes, node.name in self._reached
+            self._whole[node.name] = self._new(node.name, at, node.dim, deriv and reached)
+        stages = []
+        for node in nodes:
+            operations: list[Operation] = []
+            self._starts = plan.steps[node.name]
+            self._in_step[node.name] = block = self._add_node(node, operations)
+            operations.append(Store(self._whole[node.name], block))
+            stages.append(Stage(plan.steps[node.name].tolist(), operations))
+        self._in_step, self._starts = {}, None
+        return Loop(stages)
 
-    def _collect(self, sources: tuple[Source, ...], indexes: I64) -> int:
-        """Return a matrix with the sources side by side, without a copy if one exists."""
-        first = self.graph.nodes[sources[0].node]
-        held = self.rows[first.name]
-        whole = sources == (Source(first.name, 0, first.dim),)
-        if whole and (held is indexes or np.array_equal(held, indexes)):
-            return self.matrix[first.name]
-
-        target = self._new_matrix(any(self.has_deriv[self.matrix[s.node]] for s in sources))
-        pieces, width = [], 0
-        for source in sources:
-            wanted = self._shifted(source, indexes).reshape(len(indexes), len(source.offsets))
-            rows = self._find(source.node, wanted, indexes)
-            pieces.append(Piece(self.matrix[source.node], source.start, source.dim, rows, width))
-            width += source.width
-            if self.has_deriv[pieces[-1].matrix]:
-                exact = np.flatnonzero(wanted == indexes[:, None] + index(np.array(source.offsets)))
-                shape = len(self.rows[source.node]), self.graph.nodes[source.node].dim
-                use_start, order = group_by(rows.ravel()[exact], shape[0])
-                uses = exact[order].astype(np.int32)
-                self.backward.append(Scatter(target, pieces[-1], shape, use_start, uses))
-        self.forward.append(Gather(target, (len(indexes), width), tuple(pieces)))
-        return target
-
-    def _find(self, node: str, wanted: I64, users: I64) -> I32:
-        """Return the row of the node's matrix that holds each wanted index."""
-        held = self.rows[node]
-        order = np.argsort(held, kind="stable")
-        rows = order[np.minimum(np.searchsorted(held[order], wanted), len(held) - 1)]
-        if (missing := held[rows] != wanted).any():
-            row, column = np.argwhere(missing)[0]
-            raise KaldiError(
-                f"Cannot compute frame {time_of(users[row])}: it needs frame "
-                f"{time_of(wanted[row, column])} of {node}, which is not supplied."
+    def _keep(self, node: Node) -> None:
+        if (first := self._request.keep_from.get(node.name)) is None:
+            return
+        held = [
+            rows.get(node.name, NO_ROWS).indexes for rows in (self._plan.carried, self._plan.rows)
+        ]
+        if len(at := union([indexes[time_of(indexes) >= first] for indexes in held])):
+            terms = self._terms(Read(at, node=node.name, dim=node.dim, has_deriv=False), len(at))
+            self.computation.kept[node.name] = target = self._new(
+                f"{node.name}, kept", at, node.dim
             )
-        return rows.astype(np.int32)
+            self.computation.forward.append(Gather(target, terms))
 
+    def _columns(self, user: str, source: Source, at: I64, operations: list[Operation]) -> int:
+        """Return a matrix with unshifted columns of one node, without a command if one exists."""
+        if self._optimize and source.node in self._whole and self._starts is None:
+            matrix = self._matrices[self._whole[source.node]]
+            if matrix.indexes is at and matrix.width == source.dim:
+                return self._whole[source.node]
+        read = Read(at, node=source.node, start=source.start, dim=source.dim)
+        return self._gather(user, [read], at, operations)
 
-def _with_releases(commands: list[Command], keep: set[int]) -> list[Command]:
-    """Release each matrix after its last use. The backward pass holds on to what it needs."""
-    result: list[Command] = []
-    for command in reversed(commands):
-        assert isinstance(command, Gather | Propagate)
-        read = (
-            {p.matrix for p in command.pieces} if isinstance(command, Gather) else {command.source}
-        )
-        result += [*map(Release, sorted(read - keep)), command]
-        keep = keep | read
-    return result[::-1]
+    def _gather(self, user: str, reads: list[Read], at: I64, operations: list[Operation]) -> int:
+        terms = [term for read in reads for term in self._terms(read, len(at))]
+        if user not in self._reached and user in self._structure.nodes:
+            for term in terms:
+                term.has_deriv = False
+        width = max(read.column + read.dim for read in reads)
+        deriv = any(term.has_deriv for term in terms)
+        target = self._new(f"{user}, input", at, width, deriv, self._starts is not None)
+        operations.append(Gather(target, terms))
+        return target
+
+    def _terms(self, read: Read, count: int) -> list[Term]:
+        """Return the terms for one read: from this segment's rows, then from the carried ones."""
+        name, wanted = read.node, read.wanted
+        parts: list[tuple[int | None, Span | I32]] = []
+        if name is None:
+            if size := len(wanted):
+                parts.append(
+                    (None, self._placed(read, np.arange(size, dtype=np.int32), count, True, size))
+                )
+        elif len(wanted):
+            missing = len(wanted)
+            for rows, matrices in (
+                (self._plan.rows, self._whole),
+                (self._plan.carried, self.computation.carried),
+            ):
+                if missing and name in rows:
+                    found, places = self._locate(rows[name], read, count)
+                    missing -= found
+                    if found:
+                        parts.append((self._nearest(name, matrices[name], places), places))
+            if missing:
+                self._plan.require_computable()
+                raise KaldiError(f"The request lacks rows of {name} that the network needs.")
+        terms = []
+        for matrix, places in parts:
+            deriv = matrix is not None and read.has_deriv and self._matrices[matrix].has_deriv
+            how = read.scale, read.add or bool(terms), read.repeats, deriv
+            terms.append(Term(matrix, read.start, read.dim, read.column, places, *how))
+        if not (terms or read.add):
+            return [Term(None, 0, read.dim, read.column, Span(0, count, 0), 0.0)]
+        return terms
+
+    def _locate(self, held: Rows, read: Read, count: int) -> tuple[int, Span | I32]:
+        if self._optimize and read.wanted is held.indexes and read.users is None:
+            return count, Span(0, count, 0)
+        rows, found, is_run = held.find(read.wanted)
+        return found, self._placed(read, rows, count, is_run, found)
+
+    def _placed(self, read: Read, rows: I32, count: int, is_run: bool, found: int) -> Span | I32:
+        """Say which source row each target row reads: by a range if one does, else by index."""
+        if is_run and self._optimize:
+            first = 0 if rows[0] >= 0 else int(np.argmax(rows >= 0))
+            begin, last = first, first + found - 1
+            if read.users is not None:
+                begin, last = int(read.users[begin]), int(read.users[last])
+            if last - begin == found - 1:
+                return Span(begin, last + 1, int(rows[first]) - begin)
+        if read.users is None:
+            return rows
+        places = np.full(count, -1, np.int32)
+        places[read.users] = rows
+        return places
+
+    def _nearest(self, name: str, matrix: int, places: Span | I32) -> int:
+        """In a loop, read what an earlier stage has just made, if it is the same rows."""
+        if (
+            name in self._in_step
+            and matrix == self._whole[name]
+            and isinstance(places, Span)
+            and places == (0, len(self._plan.rows[name]), 0)
+            and np.array_equal(self._plan.steps[name], self._starts)
+        ):
+            return self._in_step[name]
+        return matrix

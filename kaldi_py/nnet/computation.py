@@ -1,9 +1,13 @@
 """A request, and the list of matrix commands that the compiler makes of it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from kaldi_py.backend.arrays import I32, I64
-from kaldi_py.nnet.graph import Node
+import numpy as np
+
+from kaldi_py.backend.arrays import I32, I64, Array
+from kaldi_py.nnet.descriptors import Node
 
 
 @dataclass(frozen=True)
@@ -12,72 +16,150 @@ class Request:
 
     inputs: dict[str, I64]
     outputs: dict[str, I64]
-    lengths: I64 | None = None
+    lengths: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The frames in each sequence; needed by clamped edges and by sequence components."""
     parameter_derivs: bool = False
     input_derivs: frozenset[str] = frozenset()
+    output_derivs: frozenset[str] | None = None
+    """The outputs whose derivatives may be given; None for all."""
+    deriv_times: tuple[int, int] | None = None
+    """If given, rows before the first time or after the second have no derivative."""
+    carried: dict[str, I64] = field(default_factory=dict)
+    """Rows that an earlier segment of a stream has kept."""
+    keep_from: dict[str, float] = field(default_factory=dict)
+    """For each node that a later segment may read, the first time to keep."""
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Columns of one matrix, taken from the rows that rows[r, k] lists for each target row r."""
+@dataclass(slots=True)
+class Matrix:
+    name: str
+    indexes: np.ndarray
+    """What each row stands for."""
+    width: int
+    has_deriv: bool = False
+    in_step: bool = False
+    """Whether it is inside a loop, and holds only the rows of the current step."""
 
-    matrix: int
+
+class Span(NamedTuple):
+    """Target rows from `begin` up to `end` read the source row that is `shift` further on."""
+
+    begin: int
+    end: int
+    shift: int
+
+
+@dataclass(slots=True)
+class Term:
+    """`scale` times `dim` columns of a matrix from `start`, put at `column` of the target."""
+
+    matrix: int | None
+    """None stands for ones."""
     start: int
     dim: int
-    rows: I32
-    target_start: int
+    column: int
+    rows: Span | I32
+    """A range, or for each target row its source row or -1. The other rows get zeros."""
+    scale: float = 1.0
+    add: bool = False
+    """Whether it adds to what earlier terms wrote."""
+    repeats: bool = False
+    """Whether a source row may be read twice."""
+    has_deriv: bool = False
+    device_rows: Array = None
+    """The executor's copy of `rows`."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Gather:
+    """Make a matrix of terms. Backward, it adds its derivative to those of their matrices."""
+
     target: int
-    shape: tuple[int, int]
-    pieces: tuple[Piece, ...]
+    terms: list[Term]
+    shares: bool = False
+    """Whether the target is the very memory of the first term, and not a copy."""
 
 
-@dataclass(frozen=True)
-class Scatter:
-    """Add the derivative of a gathered matrix to that of one of its pieces."""
+@dataclass(slots=True)
+class Pool:
+    """Target row r is the sum of the source's rows from begin[r] up to end[r]."""
 
-    gathered: int
-    piece: Piece
-    shape: tuple[int, int]
-    """The shape of the piece's matrix."""
-    use_start: I32
-    uses: I32
-    """Row i of that matrix went to the flat places uses[use_start[i] : use_start[i + 1]] of
-    `piece.rows`."""
-
-
-@dataclass(frozen=True)
-class Propagate:
-    node: Node
+    target: int
     source: int
+    begin: I64
+    end: I64
+
+
+@dataclass(slots=True)
+class Propagate:
     target: int
-    indexes: I64
-    wants_input_deriv: bool
+    source: int
+    node: Node
+    in_place: bool = False
 
 
-@dataclass(frozen=True)
-class Backprop:
-    forward: Propagate
+@dataclass(slots=True)
+class Store:
+    """Put the rows of a loop's current step in the matrix that holds those of all steps."""
+
+    target: int
+    source: int
 
 
-@dataclass(frozen=True)
+Operation = Gather | Pool | Propagate | Store
+
+
+@dataclass(slots=True)
+class Stage:
+    """One node's part of a loop. Step i works on the rows from starts[i] up to starts[i + 1]."""
+
+    starts: list[int]
+    operations: list[Operation]
+
+
+@dataclass(slots=True)
+class Loop:
+    """A recurrence: each step runs all the stages. Backward, both orders are reversed."""
+
+    stages: list[Stage]
+
+    @property
+    def steps(self) -> int:
+        return len(self.stages[0].starts) - 1
+
+
+@dataclass(slots=True)
 class Release:
     matrix: int
 
 
-Command = Gather | Scatter | Propagate | Backprop | Release
+Command = Operation | Loop | Release
 
 
-@dataclass(frozen=True)
+@dataclass
 class Computation:
-    """Matrices are numbered; each may have a derivative."""
+    """Matrices are numbered. A command allocates its target, and a derivative's first use it."""
 
     request: Request
-    matrix_of: dict[str, int]
-    """The matrices of the request's inputs and outputs."""
-    forward: list[Command]
-    backward: list[Command]
+    matrices: list[Matrix] = field(default_factory=list)
+    inputs: dict[str, int] = field(default_factory=dict)
+    outputs: dict[str, int] = field(default_factory=dict)
+    carried: dict[str, int] = field(default_factory=dict)
+    kept: dict[str, int] = field(default_factory=dict)
+    forward: list[Command] = field(default_factory=list)
+    backward: list[Operation | Loop] = field(default_factory=list)
+    """The forward commands whose derivatives are needed, last first."""
+
+
+def operations_of(command: Command) -> Iterator[Operation]:
+    if isinstance(command, Loop):
+        for stage in command.stages:
+            yield from stage.operations
+    elif not isinstance(command, Release):
+        yield command
+
+
+def sources_of(operation: Operation) -> list[int]:
+    if isinstance(operation, Gather):
+        return [term.matrix for term in operation.terms if term.matrix is not None]
+    return [operation.source]

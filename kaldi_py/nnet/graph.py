@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from kaldi_py.backend.arrays import to_host
 from kaldi_py.backend.device import Device
 from kaldi_py.nnet.components.base import Component
+from kaldi_py.nnet.context import find_context
 from kaldi_py.nnet.descriptors import Descriptor, Edge, Node, Source
 from kaldi_py.nnet.indexes import index, sequence_of, time_of
 from kaldi_py.nnet.parameters import Parameter
+from kaldi_py.nnet.structure import Structure
 
 __all__ = ["INPUT", "OUTPUT", "Edge", "Graph", "Node", "Source", "index", "sequence_of", "time_of"]
 
@@ -18,6 +20,7 @@ INPUT, OUTPUT = "input", "output"
 class Graph:
     nodes: dict[str, Node] = field(default_factory=dict)
     """In any order. They may form cycles, if each cycle passes through a delay."""
+    _analysed: tuple[list[Node], Structure] | None = field(default=None, init=False, repr=False)
 
     def add_input(self, name: str, dim: int) -> Source:
         self.nodes[name] = Node(name, dim)
@@ -36,17 +39,24 @@ class Graph:
         before = self.nodes[node.sources[0].node]
         return before if node.sources[0] == Source(before.name, 0, before.dim) else None
 
-    def context(self) -> tuple[int, int]:
+    def structure(self) -> Structure:
+        """Return the analysis of the nodes as they are now."""
+        nodes = list(self.nodes.values())
+        if not (self._analysed and self._analysed[0] == nodes):
+            self._analysed = nodes, Structure(self.nodes)
+        return self._analysed[1]
+
+    def check(self) -> None:
+        """Raise BadNode for a cycle with no delay, or for offsets beyond the limits."""
+        self.structure()
+
+    def context(self, output: str = OUTPUT) -> tuple[int, int]:
         """Return how many input frames the caller must supply before and after the output's."""
-        spans: dict[str, tuple[int, int]] = {}
-        for node in self.nodes.values():
-            reach = [
-                (spans[s.node][0] - offset, spans[s.node][1] + offset)
-                for s in node.sources
-                for offset in (s.offsets if s.edge is Edge.REQUIRE else (0,))
-            ] or [(0, 0)]
-            spans[node.name] = max(r[0] for r in reach), max(r[1] for r in reach)
-        return max(0, spans[OUTPUT][0]), max(0, spans[OUTPUT][1])
+        return find_context(self.structure(), INPUT, output)
+
+    def modulus(self) -> int:
+        """Return the least shift in time that changes nothing but the times."""
+        return self.structure().modulus
 
     def parameters(self) -> list[Parameter]:
         components = (node.component for node in self.nodes.values() if node.component)

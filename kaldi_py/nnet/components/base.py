@@ -40,6 +40,10 @@ class Run:
     training: bool = False
     """Train mode: dropout drops, and batch norm uses the statistics of the minibatch."""
     seed: int = 0
+    statistics: dict[str, dict[str, Any]] | None = None
+    """If given, components keep their other statistics here, under their node's name."""
+    watch: Callable[[str, str, F32], None] | None = None
+    """If given, sees (node, "value" or "deriv", matrix) at the output of each component."""
 
     @cached_property
     def random(self) -> "np.random.Generator":

@@ -1,0 +1,93 @@
+"""Computes a long signal segment by segment, with no repeated work and bounded memory."""
+
+import math
+from collections import Counter
+
+from kaldi_py.backend.arrays import F32, I64
+from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.components.base import Run
+from kaldi_py.nnet.computation import Computation, Request
+from kaldi_py.nnet.executor import Execution
+from kaldi_py.nnet.graph import Graph
+from kaldi_py.nnet.indexes import time_of
+
+
+class Horizon:
+    """How far from the time of an output the rows of each node may be read.
+
+    The outputs are wanted every `stride` frames. Rows that an earlier segment has made count as
+    given, so a recurrence that runs forward in time reaches back only a little.
+    """
+
+    def __init__(self, graph: Graph, outputs: list[str], stride: int = 1) -> None:
+        structure = graph.structure()
+        ends = [structure.columns[name].node for name in outputs]
+        self.reach: dict[str, tuple[float, float]] = dict.fromkeys(ends, (0, 0))
+        readers = Counter(ends)
+        shifted = set(ends) & {node.name for g in structure.groups if g.delays for node in g.nodes}
+        for group in reversed(structure.groups):
+            if not (known := [self.reach[n.name] for n in group.nodes if n.name in self.reach]):
+                continue
+            first, last = min(r[0] for r in known), max(r[1] for r in known)
+            # With outputs some frames apart, a chain of a recurrence may rest for a whole period.
+            first -= group.round_trip * math.lcm(stride, structure.modulus)
+            if any(link.last > 0 for link in group.delays) or structure.sees_sequences:
+                first, last = -math.inf, math.inf
+            for node in group.nodes:
+                for link in structure.links[node.name]:
+                    span = first + link.first, last + link.last
+                    span = (-math.inf, math.inf) if link.fixes_t else span
+                    old = self.reach.get(link.node, span)
+                    self.reach[link.node] = min(old[0], span[0]), max(old[1], span[1])
+                    readers[link.node] += 1
+                    if not link.is_identity:
+                        shifted.add(link.node)
+        # A node with one reader, row for row, is always computed along with that reader.
+        self.history = {
+            name: first
+            for name, (first, _) in self.reach.items()
+            if name in shifted or readers[name] > 1 or not structure.nodes[name].sources
+        }
+        """For each node that must be carried, the earliest offset at which it may be read."""
+
+
+class Segments:
+    """Compiles a sequence of requests, each of which may read what the earlier ones made.
+
+    Each request supplies new input rows, as far ahead as the horizon says, and asks for outputs
+    that are later than those before. The results are then those of one request for everything.
+    """
+
+    def __init__(self, graph: Graph, horizon: Horizon, optimize: bool = True) -> None:
+        self._graph, self._horizon, self._optimize = graph, horizon, optimize
+        self._carried: dict[str, I64] = {}
+
+    def compile(self, request: Request, is_last: bool = False) -> Computation:
+        following = 1 + max(int(time_of(at.max())) for at in request.outputs.values())
+        history = {} if is_last else self._horizon.history
+        request = Request(
+            request.inputs,
+            request.outputs,
+            request.lengths,
+            carried=self._carried,
+            keep_from={name: following + first for name, first in history.items()},
+        )
+        result = compile_request(self._graph, request, self._optimize)
+        self._carried = {name: result.matrices[m].indexes for name, m in result.kept.items()}
+        return result
+
+
+class Stream:
+    """Runs a sequence of requests; see `Segments`."""
+
+    def __init__(self, graph: Graph, horizon: Horizon) -> None:
+        self._segments, self._run = Segments(graph, horizon), Run()
+        self._carried: dict[str, F32] = {}
+
+    def advance(
+        self, request: Request, inputs: dict[str, F32], is_last: bool = False
+    ) -> dict[str, F32]:
+        execution = Execution(self._segments.compile(request, is_last), self._run)
+        outputs = execution.forward(inputs, self._carried)
+        self._carried = execution.kept
+        return outputs
