@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Either side would be slowed by a forced BLAS kernel or an inherited thread count.
-UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+UNSET = ("PYTHONDONTWRITEBYTECODE", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 CPUS = sorted(os.sched_getaffinity(0))
 

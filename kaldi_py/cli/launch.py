@@ -1,5 +1,6 @@
 """The entry point of every command: it runs the one that the program's name asks for."""
 
+import ctypes
 import gc
 import importlib
 import os
@@ -11,6 +12,8 @@ from kaldi_py import __version__
 
 if TYPE_CHECKING:
     from kaldi_py.cli.command import KaldiCommand
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def command_modules() -> dict[str, str]:
@@ -44,7 +47,15 @@ def run(name: str, args: list[str]) -> int:
     return 0
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each freed matrix back to the system, only to fault it in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
 def main() -> None:
+    _keep_freed_memory()
     # Start-up allocates much and frees little, so collecting then only costs time.
     gc.set_threshold(100_000)
     try:

@@ -8,6 +8,7 @@ import click
 from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import UsageError
+from kaldi_py.cli.criterion_options import cntk_options
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.mpi import join_cluster, mpi_options
 from kaldi_py.io.streams import check_writable
@@ -40,6 +41,7 @@ trainer_options = options.together(
         help="Use this rate for every layer, and store it in the output, instead of the model's.",
     ),
     options.flag("--gradient", False, "Write the summed gradient instead of a trained model."),
+    cntk_options,
     mpi_options,
     click.argument("model_in"),
     click.argument("training_examples_in"),

@@ -10,6 +10,7 @@ from kaldi_py.backend.arrays import F32, I32, array_module
 from kaldi_py.backend.device import Device, to_host_later
 from kaldi_py.errors import BadItem
 from kaldi_py.lattice.criteria import Criterion, Supervision
+from kaldi_py.lattice.marks import frame_corrections
 from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Computation, Request
@@ -35,6 +36,8 @@ class SequenceStats:
     dropped_frames: float = 0.0
     reference_log_probability: float = 0.0
     """Under the full softmax, with no lattice. Computed only on request."""
+    weighted_rows: float = 0.0
+    """The frames that the network computed."""
 
     def __add__(self, other: "SequenceStats") -> "SequenceStats":
         return SequenceStats(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -46,8 +49,8 @@ class SequenceStats:
 
     @property
     def frame_fit(self) -> float:
-        """The reference's log-probability per weighted frame."""
-        return self.reference_log_probability / self.weighted_frames
+        """The reference's log-probability per computed frame."""
+        return self.reference_log_probability / self.weighted_rows
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class PreparedExample:
     inputs: dict[str, F32]
     supervision: Supervision
     selection: Selection
+    offset: SequenceStats
+    """Adds the frames that were excised, and takes away the padding between joined examples."""
     reference: I32
     """The reference's pdf for each row of the selection."""
 
@@ -70,14 +75,14 @@ class SequenceStep:
         graph.move_to(device)
         self._graph, self._criterion, self._device = graph, criterion, device
         self._context = graph.context()
-        self._output = SparseOutput(graph, getattr(criterion, "needs_normalised_scores", False))
+        self._output = SparseOutput(graph, criterion.needs_normalised_scores)
         self._log_priors = device.upload(log_priors)
 
     def prepare(self, example: DiscriminativeExample, derivs: bool) -> PreparedExample:
         """Do the work that needs no weights. Raise BadItem for a bad example."""
         if not 0 < example.weight < math.inf:
             raise BadItem(f"its weight is {example.weight}, but must be positive")
-        supervision = self._criterion.prepare(example.lattice, example.alignment)
+        supervision = self._criterion.prepare_example(example.lattice, example.alignment)
         selection = self._output.select(supervision.cells)
         inputs = self._inputs(example)
         rows = {name: index(np.arange(len(x))) for name, x in inputs.items()}
@@ -86,7 +91,7 @@ class SequenceStep:
         computation = compile_request(self._graph, Request(rows, outputs, lengths, derivs))
         pdfs = self._criterion.transitions.pdf[example.alignment[selection.frames]]
         prepared = PreparedExample(
-            example.weight, computation, inputs, supervision, selection, pdfs
+            example.weight, computation, inputs, supervision, selection, self._offset(example), pdfs
         )
         return self._device.upload(prepared, ahead=True)
 
@@ -109,8 +114,7 @@ class SequenceStep:
         totals = xp.zeros(6, np.float64)
         totals[0], totals[1] = outcome.numerator, outcome.denominator
         totals[2] = xp.maximum(outcome.signal, 0).sum()
-        totals[3] = getattr(outcome, "reference_occupancy", 0.0)
-        totals[4] = getattr(outcome, "dropped_frames", 0.0)
+        totals[3], totals[4] = outcome.reference_occupancy, outcome.dropped_frames
         if check:
             totals[5] = output.log_probability(example.reference)
         download = to_host_later(totals)
@@ -120,7 +124,18 @@ class SequenceStep:
         if not np.isfinite(sums := example.weight * download()).all():
             raise FloatingPointError("the network's output is not finite")
         frames = len(example.selection.frames)
-        return SequenceStats(frames, example.weight * frames, *sums.tolist())
+        weighted = example.weight * frames
+        return SequenceStats(frames, weighted, *[*sums.tolist(), weighted]) + example.offset
+
+    def _offset(self, example: DiscriminativeExample) -> SequenceStats:
+        options = self._criterion.options
+        phones, counts = frame_corrections(example.lattice, self._criterion.transitions)
+        frames = correct = int(counts.sum())
+        if self._criterion.is_mmi:
+            correct = 0
+        elif len(counts) and not options.one_silence_class:
+            correct = int(counts[~np.isin(phones, options.silence_phones)].sum())
+        return SequenceStats(frames, example.weight * frames, example.weight * correct)
 
     def _inputs(self, example: DiscriminativeExample) -> dict[str, F32]:
         """The speaker vector goes to an nnet3 model's i-vector input, or else into every row."""
