@@ -4,9 +4,9 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.nnet3._editing import configure
 from kaldi_py.nnet.model import Model, read_model_of
-from kaldi_py.nnet.nnet3.config import read_config
-from kaldi_py.nnet.nnet3.network import Nnet3, seeded
+from kaldi_py.nnet.nnet3.network import Nnet3
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,6 @@ def main(
     if existing_model_in:
         _, network = read_model_of(Nnet3, existing_model_in)
         log.info("Read raw neural net from %s", existing_model_in)
-    network.configure(read_config(config_in), seeded(srand))
+    configure(network, config_in, srand)
     Model(network).write(raw_nnet_out, binary)
     log.info("Initialized raw neural net and wrote it to %s", raw_nnet_out)

@@ -26,10 +26,13 @@ from kaldi_py.nnet.descriptors import (
 )
 from kaldi_py.nnet.document import MAX_CONTEXT, MAX_DIM, BadRecord
 from kaldi_py.nnet.indexes import MAX_EXTRA
-from kaldi_py.nnet.nnet3.config import to_integer, to_real
+from kaldi_py.nnet.nnet3.config import NAME, to_integer, to_real
 
 MAX_NESTING = 100
-TOKEN = re.compile(r"[(),]|[^\s(),]+")
+_TOKEN = re.compile(r"[(),]|[^\s(),]+")
+# In normal form, a node's name opens the text or a call, or follows a comma; the t or x of a
+# ReplaceIndex is told apart by the number after it.
+_NODE = re.compile(rf"(?!(?<=, )[tx], -?[0-9])(?<![^( ]){NAME.pattern}(?=$|[,)])")
 _SEVERAL = {"Sum": Sum, "Failover": Failover, "Switch": Switch}
 _SUM_LEVEL = Sum, Failover, IfDefined, Constant
 Parts = list[Descriptor]
@@ -48,6 +51,14 @@ def parse_descriptor(text: str, dims: Mapping[str, int]) -> Parts:
 def format_descriptor(parts: Sequence[Descriptor]) -> str:
     text = ", ".join(map(_format, parts))
     return f"Append({text})" if len(parts) > 1 else text
+
+
+def node_names(text: str) -> list[str]:
+    return _NODE.findall(text)
+
+
+def rename_nodes(text: str, names: Mapping[str, str]) -> str:
+    return _NODE.sub(lambda match: names.get(match[0], match[0]), text)
 
 
 def _format(descriptor: Descriptor) -> str:
@@ -69,7 +80,7 @@ def _format(descriptor: Descriptor) -> str:
 
 class _Parser:
     def __init__(self, text: str, dims: Mapping[str, int]) -> None:
-        self.tokens: list[str] = TOKEN.findall(text)[::-1]
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
         self.dims = dims
 
     def take(self) -> str:

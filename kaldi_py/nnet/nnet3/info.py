@@ -4,14 +4,23 @@ import numpy as np
 
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.document import BadRecord
+from kaldi_py.nnet.graph import INPUT, OUTPUT
 from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.nnet.nnet3.nodes import COMPONENT_NODE, OUTPUT_NODE
 from kaldi_py.nnet.nnet3.types import TYPES
 
 
-def describe(network: Nnet3) -> str:
+def describe(network: Nnet3, priors: np.ndarray | None = None) -> str:
+    """Given priors, even empty ones, describe it as an acoustic model."""
     layers = network.layers()
     graph, lines = network.join(layers), []
+    if priors is not None:
+        for title, name in ("input-dim", INPUT), ("ivector-dim", "ivector"), ("num-pdfs", OUTPUT):
+            lines.append(f"{title}: {graph.nodes[name].dim if name in graph.nodes else -1}")
+        lines.append(f"prior-dimension: {len(priors)}")
+        if len(priors):
+            lines += [f"prior-{f.__name__}: {f(priors):g}" for f in (np.sum, np.min, np.max)]
+        lines.append("# Nnet info follows.")
     if network.is_simple():
         left, right = graph.context()
         lines += [f"left-context: {left}", f"right-context: {right}"]

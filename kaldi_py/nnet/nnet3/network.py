@@ -26,6 +26,7 @@ from kaldi_py.nnet.nnet3.types import (
     read_component,
     write_component,
 )
+from kaldi_py.nnet.structure import BadNode
 
 _WEIGHTS = "LinearParams", "BiasParams", "Params", "Scales", "Offsets"
 
@@ -140,6 +141,12 @@ class Nnet3(Document):
         for keyword in INPUT_NODE, OUTPUT_NODE:
             if not self.names(keyword):
                 raise KaldiError(f"{self.origin} has no {keyword}.")
+        try:
+            graph.check()
+        except BadNode as error:
+            # A helper node's name is its owner's, a space and its role.
+            with self.nodes[error.node.split()[0]].blame():
+                raise
         return graph
 
     def weight_fields(self, record: Record) -> list[str]:
