@@ -30,10 +30,13 @@ class _Chain:
                 return None
             return _Chain(self.before, _composed(self.after, other.before))
         first, second = self.before.matrix, other.before.matrix
-        if first is not None and second is not None:
-            if len(second) * first.shape[1] > first.size + second.size:
-                return None
-        return _Chain(_composed(self.before, other.before), other.after)
+        if (
+            first is None
+            or second is None
+            or len(second) * len(first.T) <= first.size + second.size
+        ):
+            return _Chain(_composed(self.before, other.before), other.after)
+        return None
 
 
 def _composed(first: LinearForm, second: LinearForm) -> LinearForm:
@@ -64,11 +67,11 @@ def freeze(graph: Graph, output: str) -> Graph:
         elif node.component and (form := node.component.linear_form()):
             chains[node.name] = _Chain(form)
         source = structure.sole_source.get(node.name, "")
-        if node.name in chains and source in chains and readers[source] == 1:
-            if both := chains[source].followed_by(chains[node.name]):
-                nodes[node.name] = replace(node, sources=nodes.pop(source).sources)
-                chains[node.name] = both
-                del chains[source]
+        may_join = node.name in chains and source in chains and readers[source] == 1
+        if may_join and (both := chains[source].followed_by(chains[node.name])):
+            nodes[node.name] = replace(node, sources=nodes.pop(source).sources)
+            chains[node.name] = both
+            del chains[source]
     frozen = Graph(nodes)
     for name, chain in chains.items():
         sources, chain = _multiply_first(frozen, nodes[name], chain)

@@ -23,6 +23,8 @@ class Horizon:
         structure = graph.structure()
         ends = [structure.columns[name].node for name in outputs]
         self.reach: dict[str, tuple[float, float]] = dict.fromkeys(ends, (0, 0))
+        self.warm_up = 0
+        """Within this many frames of the first output, a recurrence may still have to start."""
         readers = Counter(ends)
         shifted = set(ends) & {node.name for g in structure.groups if g.delays for node in g.nodes}
         for group in reversed(structure.groups):
@@ -30,7 +32,8 @@ class Horizon:
                 continue
             first, last = min(r[0] for r in known), max(r[1] for r in known)
             # With outputs some frames apart, a chain of a recurrence may rest for a whole period.
-            first -= group.round_trip * math.lcm(stride, structure.modulus)
+            rest = group.round_trip * math.lcm(stride, structure.modulus)
+            first, self.warm_up = first - rest, self.warm_up + rest
             if any(link.last > 0 for link in group.delays) or structure.sees_sequences:
                 first, last = -math.inf, math.inf
             for node in group.nodes:
@@ -61,9 +64,13 @@ class Segments:
     def __init__(self, graph: Graph, horizon: Horizon, optimize: bool = True) -> None:
         self._graph, self._horizon, self._optimize = graph, horizon, optimize
         self._carried: dict[str, I64] = {}
+        self._start = math.inf
 
     def compile(self, request: Request, is_last: bool = False) -> Computation:
-        following = 1 + max(int(time_of(at.max())) for at in request.outputs.values())
+        times = [time_of(end) for at in request.outputs.values() for end in (at.min(), at.max())]
+        self._start, following = min(self._start, *times), max(times) + 1
+        if following < self._start + self._horizon.warm_up:
+            following = -math.inf
         history = {} if is_last else self._horizon.history
         request = Request(
             request.inputs,

@@ -1,0 +1,227 @@
+import contextlib
+import itertools
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import click
+import numpy as np
+
+from kaldi_py.asr.text import WORDS
+from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.device import select_device
+from kaldi_py.cli import options
+from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.logs import progress
+from kaldi_py.cli.nnet3._engine_options import cuda_options, engine_options
+from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.io.blocks import BLOCKS, Blocks
+from kaldi_py.io.codecs import MATRIX, VECTOR
+from kaldi_py.io.tables import RandomTable, TableWriter, read_table
+from kaldi_py.nnet.chunks import Chunking
+from kaldi_py.nnet.document import MAX_CONTEXT
+from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.graph import OUTPUT
+from kaldi_py.nnet.model import read_model
+
+log = logging.getLogger(__name__)
+
+_IVECTOR = "ivector"
+_KALDI_CHUNK = 50
+_MAX_UNCOVERED_FRAMES = 50
+_LONG_OUTPUT = 1 << 24
+"""An output of more numbers than this is written as it is computed."""
+_CONTEXT = click.IntRange(0, MAX_CONTEXT)
+_EDGE_CONTEXT = click.IntRange(max=MAX_CONTEXT)
+
+
+@kaldi_command("nnet3-compute")
+@click.option("--acoustic-scale", default=1.0, help="Scale on the output, after the priors.")
+@options.flag("--apply-exp", False, "Write the exponential of the output.")
+@options.flag("--use-priors", False, "Subtract the logs of the priors in an acoustic model.")
+@click.option(
+    "--frame-subsampling-factor",
+    default=1,
+    type=click.IntRange(1, MAX_CONTEXT),
+    help="Compute only every n-th frame; 3 for chain models.",
+)
+@click.option(
+    "--frames-per-chunk",
+    type=click.IntRange(1),
+    help="Compute chunks of this many frames independently. The default is whole utterances, "
+    "or 50 with extra context or online i-vectors.",
+)
+@click.option("--extra-left-context", default=0, type=_CONTEXT, help="More frames before a chunk.")
+@click.option("--extra-right-context", default=0, type=_CONTEXT, help="More frames after a chunk.")
+@click.option(
+    "--extra-left-context-initial",
+    default=-1,
+    type=_EDGE_CONTEXT,
+    help="If not negative, the extra left context of the first chunk.",
+)
+@click.option(
+    "--extra-right-context-final",
+    default=-1,
+    type=_EDGE_CONTEXT,
+    help="If not negative, the extra right context of the last chunk.",
+)
+@click.option("--ivectors", default="", help="Table of i-vectors, by utterance or by speaker.")
+@click.option("--utt2spk", default="", help="Table that gives the speaker, for --ivectors.")
+@click.option("--online-ivectors", default="", help="Table of matrices of i-vectors over time.")
+@click.option("--online-ivector-period", default=0, help="Frames between online i-vectors.")
+@click.option("--output-node", default=OUTPUT, help="The node to compute; it may be a hidden one.")
+@options.use_gpu("yes")
+@click.argument("nnet_in")
+@click.argument("features_rspecifier")
+@click.argument("matrix_wspecifier")
+@engine_options
+@cuda_options
+def main(
+    acoustic_scale: float,
+    apply_exp: bool,
+    use_priors: bool,
+    frame_subsampling_factor: int,
+    frames_per_chunk: int | None,
+    extra_left_context: int,
+    extra_right_context: int,
+    extra_left_context_initial: int,
+    extra_right_context_final: int,
+    ivectors: str,
+    utt2spk: str,
+    online_ivectors: str,
+    online_ivector_period: int,
+    output_node: str,
+    use_gpu: str,
+    nnet_in: str,
+    features_rspecifier: str,
+    matrix_wspecifier: str,
+) -> int:
+    """Run features through a network and write its output.
+
+    e.g.: nnet3-compute --use-priors=true final.mdl scp:feats.scp ark:loglikes.ark
+    """
+    start = time.monotonic()
+    if ivectors and online_ivectors:
+        raise KaldiError("Give --ivectors or --online-ivectors, not both.")
+    if online_ivectors and online_ivector_period < 1:
+        raise KaldiError("--online-ivectors needs a positive --online-ivector-period.")
+    device, model = select_device(use_gpu), read_model(nnet_in)
+    if name := model.network.find_non_finite():
+        raise KaldiError(f"{nnet_in} has a NaN or an infinity in {name}.")
+    graph = model.network.lower()
+    log_priors = None
+    if use_priors:
+        if not model.transitions:
+            raise KaldiError(f"--use-priors needs an acoustic model, but {nnet_in} is raw.")
+        if not len(model.priors):
+            log.warning("%s has no priors, so none are subtracted.", nnet_in)
+        elif output_node in graph.nodes:
+            log_priors = device.upload(_logs(model.priors, graph.nodes[output_node].dim, nnet_in))
+
+    def finish(y: F32) -> F32:
+        if log_priors is not None:
+            y -= log_priors
+        if acoustic_scale != 1:
+            y *= np.float32(acoustic_scale)
+        with np.errstate(over="ignore"):
+            return array_module(y).exp(y, out=y) if apply_exp else y
+
+    extra = (
+        extra_left_context,
+        extra_right_context,
+        extra_left_context_initial,
+        extra_right_context_final,
+    )
+    chunking = None
+    if frames_per_chunk or online_ivectors or max(extra) > 0:
+        asked = frames_per_chunk or _KALDI_CHUNK
+        frames = asked + -asked % math.lcm(frame_subsampling_factor, graph.modulus())
+        if frames != asked:
+            log.info("Increasing --frames-per-chunk from %d to %d.", asked, frames)
+        chunking = Chunking(frames, *extra)
+    forward = Forward(
+        graph,
+        device,
+        output=output_node,
+        finish=finish,
+        subsampling=frame_subsampling_factor,
+        chunking=chunking,
+    )
+    width = graph.nodes[output_node].dim
+    tally: Counter[str] = Counter()
+    with contextlib.ExitStack() as stack:
+        source = _Ivectors(period=online_ivector_period if online_ivectors else 0)
+        if table := ivectors or online_ivectors:
+            source.table = stack.enter_context(RandomTable(table, VECTOR if ivectors else MATRIX))
+        if ivectors and utt2spk:
+            source.speakers = stack.enter_context(RandomTable(utt2spk, WORDS))
+        writer = stack.enter_context(TableWriter(matrix_wspecifier, BLOCKS))
+        utterances = progress(_read(features_rspecifier, source, tally), "utterances")
+        for is_long, run in itertools.groupby(
+            utterances, lambda utterance: forward.frames(utterance) * width > _LONG_OUTPUT
+        ):
+            for utterance in run if is_long else ():
+                writer[utterance.key] = Blocks(forward.frames(utterance), forward.blocks(utterance))
+            for key, output in () if is_long else forward.map(run):
+                writer[key] = Blocks(len(output), [output])
+    elapsed = time.monotonic() - start
+    log.info(
+        "Time taken %gs: real-time factor assuming 100 frames/sec is %g",
+        elapsed,
+        elapsed * 100 / max(tally["frames"], 1),
+    )
+    log.info("Done %d utterances, failed for %d", tally["done"], tally["failed"])
+    return 0 if tally["done"] else 1
+
+
+def _logs(priors: F32, outputs: int, model: str) -> F32:
+    if len(priors) != outputs:
+        raise KaldiError(f"{model} has {len(priors)} priors, but {outputs} outputs.")
+    if not (priors > 0).all():
+        raise KaldiError(f"Prior {np.argmin(priors > 0)} of {model} is not positive.")
+    return np.log(priors)
+
+
+@dataclass
+class _Ivectors:
+    period: int
+    """0 if there is one vector for the whole utterance."""
+    table: RandomTable[F32] | None = None
+    speakers: RandomTable[list[str]] | None = None
+
+    def join(self, key: str, features: F32) -> Utterance:
+        if not self.table:
+            return Utterance(key, features)
+        owner = " ".join(self.speakers.get(key) or ()) if self.speakers else key
+        found = self.table.get(owner) if owner else None
+        if found is None or not found.size:
+            raise BadItem(
+                f"No {'online ' * bool(self.period)}iVector available for utterance {key}"
+            )
+        if not np.isfinite(found).all():
+            raise BadItem(f"The iVector of utterance {key} holds a NaN or an infinity")
+        if self.period and len(features) - len(found) * self.period > 2 * _MAX_UNCOVERED_FRAMES:
+            raise KaldiError(
+                f"Utterance {key} has {len(features)} frames, but {len(found)} i-vectors that are "
+                f"{self.period} frames apart. Check --online-ivector-period."
+            )
+        return Utterance(key, features, {_IVECTOR: found}, self.period or 1)
+
+
+def _read(rspecifier: str, ivectors: _Ivectors, tally: Counter[str]) -> Iterator[Utterance]:
+    for key, features in read_table(rspecifier, MATRIX):
+        try:
+            if not len(features):
+                raise BadItem(f"Zero-length utterance: {key}")
+            if not np.isfinite(features).all():
+                raise BadItem(f"The features of utterance {key} hold a NaN or an infinity")
+            utterance = ivectors.join(key, features)
+        except BadItem as problem:
+            log.warning("%s", problem)
+            tally["failed"] += 1
+        else:
+            tally.update(done=1, frames=len(features))
+            yield utterance
