@@ -29,12 +29,14 @@ class _Activation(Component):
     def propagate(self, x: F32, step: Step) -> F32:
         y = self.apply(x)
         if step.run.activations is not None:
-            xp, dim = array_module(y), self.output_dim
-            sums = xp.zeros((-(-len(y) // _ROWS_PER_BLOCK), 2, dim), np.float32)
-            _sum_rows(len(sums), y, len(y), dim, self.kind, sums)
-            value_sum, slope_sum = sums.sum(axis=0, dtype=np.float64)
-            step.run.count(step.node, Activations(len(y), value_sum, slope_sum))
+            step.run.count(step.node, self.sums(y))
         return y
+
+    def sums(self, y: F32) -> Activations:
+        xp, dim = array_module(y), self.output_dim
+        sums = xp.zeros((-(-len(y) // _ROWS_PER_BLOCK), 2, dim), np.float32)
+        _sum_rows(len(sums), y, len(y), dim, self.kind, sums)
+        return Activations(len(y), *sums.sum(axis=0, dtype=np.float64))
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
         _times_slope(len(y), y, self.output_dim, self.kind, y_deriv)

@@ -1,0 +1,1 @@
+"""The nnet1 file dialect."""
