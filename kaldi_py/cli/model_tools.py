@@ -58,7 +58,8 @@ def init_acoustic_model(args: Sequence[str], binary: bool) -> None:
     network = read_model(raw_nnet_in).network
     if (outputs := output_dim(network)) != transitions.num_pdfs:
         raise KaldiError(
-            f"{raw_nnet_in} has {outputs} outputs, but {sources[0]} has {transitions.num_pdfs} pdfs."
+            f"{raw_nnet_in} has {outputs} outputs, but {sources[0]} has "
+            f"{transitions.num_pdfs} pdfs."
         )
     Model(network, transitions).write(model_out, binary)
     log.info("Initialized neural net and wrote it to %s", model_out)

@@ -1,65 +1,116 @@
 """Discriminative training examples, as nnet2 stores them."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, I32
+from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.codecs import Codec
 from kaldi_py.io.matrices import StoredMatrix, read_stored_matrix, read_vector, write_array
 from kaldi_py.io.tokens import Reader, Writer
 from kaldi_py.lattice.files import read_lattice, write_lattice
 from kaldi_py.lattice.lattice import EMPTY, Lattice
+from kaldi_py.lattice.stored import OPENING, StoredLattice
 from kaldi_py.lattice.text_form import read_text
+
+L = TypeVar("L")
+
+_AFTER_LATTICE = b"<InputFrames> "
+_NEXT_TAG = re.compile(rb"<(?:InputFrames|DiscriminativeNnetExample)> ")
+_LONGEST_TAG = 28
 
 
 @dataclass(frozen=True)
-class DiscriminativeExample:
+class Example(Generic[L]):
     weight: float
     alignment: I32
-    lattice: Lattice
+    lattice: L
     features: StoredMatrix
     """The aligned frames, with `left_context` rows before them and any number after."""
     left_context: int
     speaker: F32
     """A vector that is appended to every row of the features; often empty."""
 
+    @property
+    def right_context(self) -> int:
+        return self.features.shape[0] - self.left_context - len(self.alignment)
 
-def _read(reader: Reader) -> DiscriminativeExample:
-    reader.expect("<DiscriminativeNnetExample>")
-    reader.expect("<Weight>")
-    weight = reader.real()
-    reader.expect("<NumAli>")
-    alignment = reader.int_vector()
+
+DiscriminativeExample = Example[Lattice]
+StoredExample = Example[StoredLattice]
+"""For copying and shuffling, which need not look inside the lattice."""
+
+
+def _codec(read: Callable[[Reader], L], write: Callable[[Writer, L], None]) -> Codec[Example[L]]:
+    """Make the codec of examples from that of their lattices."""
+
+    def read_example(reader: Reader) -> Example[L]:
+        reader.expect("<DiscriminativeNnetExample>")
+        reader.expect("<Weight>")
+        weight = reader.real()
+        reader.expect("<NumAli>")
+        alignment = reader.int_vector()
+        lattice = read(reader)
+        reader.expect("<InputFrames>")
+        features = read_stored_matrix(reader)
+        reader.expect("<LeftContext>")
+        left_context = reader.integer()
+        reader.expect("<SpkInfo>")
+        speaker = read_vector(reader).astype(np.float32)
+        reader.expect("</DiscriminativeNnetExample>")
+        return Example(weight, alignment, lattice, features, left_context, speaker)
+
+    def write_example(writer: Writer, example: Example[L]) -> None:
+        writer.token("<DiscriminativeNnetExample>", "<Weight>")
+        writer.real(example.weight)
+        writer.token("<NumAli>")
+        writer.int_vector(example.alignment)
+        write(writer, example.lattice)
+        writer.token("<InputFrames>")
+        example.features.write(writer)
+        writer.token("<LeftContext>")
+        writer.integer(example.left_context)
+        writer.token("<SpkInfo>")
+        write_array(writer, example.speaker)
+        writer.token("</DiscriminativeNnetExample>")
+        writer.newline()
+
+    return Codec(read_example, write_example)
+
+
+def _read_lattice(reader: Reader) -> Lattice:
     if reader.binary:
-        lattice = read_lattice(reader)
-    else:
-        # Peeking skips the spare empty line that stops Kaldi from reading its own text examples.
-        lattice = EMPTY if reader.peek_token() == "<InputFrames>" else read_text(reader)
-    reader.expect("<InputFrames>")
-    features = read_stored_matrix(reader)
-    reader.expect("<LeftContext>")
-    left_context = reader.integer()
-    reader.expect("<SpkInfo>")
-    speaker = read_vector(reader).astype(np.float32)
-    reader.expect("</DiscriminativeNnetExample>")
-    return DiscriminativeExample(weight, alignment, lattice, features, left_context, speaker)
+        return read_lattice(reader)
+    # Peeking skips the spare empty line that stops Kaldi from reading its own text examples.
+    return EMPTY if reader.peek_token() == "<InputFrames>" else read_text(reader)
 
 
-def _write(writer: Writer, example: DiscriminativeExample) -> None:
-    writer.token("<DiscriminativeNnetExample>", "<Weight>")
-    writer.real(example.weight)
-    writer.token("<NumAli>")
-    writer.int_vector(example.alignment)
-    write_lattice(writer, example.lattice)
-    writer.token("<InputFrames>")
-    example.features.write(writer)
-    writer.token("<LeftContext>")
-    writer.integer(example.left_context)
-    writer.token("<SpkInfo>")
-    write_array(writer, example.speaker)
-    writer.token("</DiscriminativeNnetExample>")
-    writer.newline()
+def _read_stored(reader: Reader) -> StoredLattice:
+    """Take the bytes up to the next tag. No labels or costs could spell one."""
+    if not reader.binary or reader.peek(len(OPENING)) != OPENING:
+        return StoredLattice.of(_read_lattice(reader))
+    chunks = []
+    while not (found := _NEXT_TAG.search(data := reader.buffered())):
+        chunks.append(reader.take(max(0, len(data) - _LONGEST_TAG)))
+        reader.require(min(len(data), _LONGEST_TAG) + 1)
+    if found[0] != _AFTER_LATTICE:
+        raise reader.error("the next example begins inside its lattice, so it was cut short")
+    return StoredLattice(b"".join([*chunks, reader.take(found.start())]))
 
 
-DISCRIMINATIVE_EXAMPLE = Codec(_read, _write)
+def _write_stored(writer: Writer, lattice: StoredLattice) -> None:
+    if writer.binary:
+        writer.write(lattice.data)
+        return
+    try:
+        write_lattice(writer, lattice.decode())
+    except BadItem as fault:
+        raise KaldiError(f"Cannot write an example as text: {fault}.") from None
+
+
+DISCRIMINATIVE_EXAMPLE = _codec(_read_lattice, write_lattice)
+STORED_EXAMPLE = _codec(_read_stored, _write_stored)

@@ -2,8 +2,6 @@
 
 import logging
 
-import numpy as np
-
 from kaldi_py.io.streams import read_lines
 from kaldi_py.nnet.document import Document
 from kaldi_py.nnet.model import Model
@@ -14,15 +12,15 @@ log = logging.getLogger(__name__)
 def initialise(config_in: str, nnet_out: str, binary: bool, seed: int) -> None:
     """Make a network from an nnet1 proto, whose lines open with <, or from an nnet2 config."""
     lines = list(read_lines(config_in))
-    random = np.random.default_rng(seed % 2**64)
+    seed %= 2**64
     network: Document
     if next((line for _, line in lines if line[0] != "#"), "").startswith("<"):
-        from kaldi_py.nnet.nnet1.proto import init_proto
+        from kaldi_py.nnet.nnet1.proto import init_from_proto
 
-        network = init_proto(config_in, lines, random)
+        network = init_from_proto(lines, config_in, seed)
     else:
-        from kaldi_py.nnet.nnet2.config import init_config
+        from kaldi_py.nnet.nnet2.config import init_from_config
 
-        network = init_config(config_in, lines, random)
+        network = init_from_config(lines, config_in, seed)
     Model(network).write(nnet_out, binary)
     log.info("Initialized raw neural net and wrote it to %s", nnet_out)

@@ -25,7 +25,7 @@ _NO_DROPOUT = "No effect: nnet2 models with dropout layers are refused."
 @click.option(
     "--learning-rate-scales",
     default="",
-    help="Last, scale the rates by type, as in AffineComponent=0.5:AffineComponentPreconditioned=2.",
+    help="Last, scale the rates by type: AffineComponent=0.5:AffineComponentPreconditioned=2.",
 )
 @number_list("--scales", "A factor on the weights of each trainable layer, separated by colons.")
 @click.option("--truncate", default=-1, help="If not negative, keep only this many components.")

@@ -60,8 +60,9 @@ class _Settings:
         return values
 
 
-def init_config(name: str, lines: Iterable[tuple[int, str]], random: np.random.Generator) -> Nnet2:
+def init_from_config(lines: Iterable[tuple[int, str]], name: str, seed: int) -> Nnet2:
     """Make a network from the numbered lines of the file `name`."""
+    random = np.random.default_rng(seed)
     components = []
     dim = None
     for number, line in lines:
@@ -101,7 +102,7 @@ def _number(name: str, word: str, kind: type, least: float, most: float) -> Any:
 
 
 def _nonlinear(settings: _Settings) -> Fields:
-    empty = np.zeros(0)
+    empty = np.zeros(0, np.float32)
     return {"Dim": settings.integer("dim"), "ValueSum": empty, "DerivSum": empty, "Count": 0.0}
 
 

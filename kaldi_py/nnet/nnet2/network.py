@@ -80,8 +80,9 @@ class Nnet2(Document):
         sums = {"ValueSum": activations.value_sum, "DerivSum": activations.slope_sum}
         if any(len(fields.get(name, ())) != len(more) for name, more in sums.items()):
             fields.update(ValueSum=0.0, DerivSum=0.0, Count=0.0)
-        for name, more in {**sums, "Count": activations.count}.items():
-            fields[name] = fields.get(name, 0.0) + more
+        for name, more in sums.items():
+            fields[name] = (fields.get(name, 0.0) + more).astype(np.float32)
+        fields["Count"] = fields.get("Count", 0.0) + activations.count
 
     def mark_as_gradient(self) -> None:
         self.set_learning_rate(1.0)

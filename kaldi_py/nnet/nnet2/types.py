@@ -13,7 +13,6 @@ from kaldi_py.nnet.components.softmax import Softmax
 from kaldi_py.nnet.document import (
     BOOL,
     DOUBLE,
-    DOUBLES,
     FLOAT,
     INT,
     INTS,
@@ -123,7 +122,7 @@ def _sum_group(record: Record) -> SumGroup:
 
 
 def _nonlinear(make: Callable[[int], Component]) -> ComponentType:
-    fields = {"Dim": INT, "ValueSum": DOUBLES, "DerivSum": DOUBLES, "Count": DOUBLE}
+    fields = {"Dim": INT, "ValueSum": VECTOR, "DerivSum": VECTOR, "Count": DOUBLE}
     return ComponentType(fields, lambda record: make(record.dim("Dim")))
 
 
