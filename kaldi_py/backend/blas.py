@@ -26,7 +26,7 @@ def _sgemm() -> Callable[..., None] | None:
 
 def _layout(matrix: Array) -> tuple[int, int] | None:
     """Return BLAS's transpose flag and leading dimension, if it can read the matrix in place."""
-    if not isinstance(matrix, np.ndarray) or matrix.dtype != np.float32 or min(matrix.shape) < 2:
+    if matrix.dtype != np.float32 or min(matrix.shape) < 2:
         return None
     down, across = matrix.strides
     if across == 4 and down >= 4 * matrix.shape[1]:
@@ -38,6 +38,10 @@ def _layout(matrix: Array) -> tuple[int, int] | None:
 
 def add_product(result: F32, a: F32, b: F32, scale: float | Array = 1.0) -> None:
     """result += scale * a @ b, in place and outside the GIL."""
+    if not isinstance(result, np.ndarray):
+        from kaldi_py.backend import cuda
+
+        return cuda.add_product(result, a, b, scale)
     sgemm, of_a, of_b, of_result = _sgemm(), _layout(a), _layout(b), _layout(result)
     fits = a.shape[1] == len(b) and result.shape == (len(a), b.shape[1])
     if sgemm and fits and of_a and of_b and of_result and of_result[0] == _AS_IT_IS:

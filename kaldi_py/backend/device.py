@@ -2,11 +2,12 @@
 
 import copy
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Device:
         """Return the value with its arrays on this device, after one transfer for all of them.
 
         Arrays are found in tuples, lists, dicts and dataclasses, at any depth. A field declared
-        as `np.ndarray` stays on the host. The transfer is queued with the computing, and nothing
+        with `np.ndarray` stays on the host. The transfer is queued with the computing, and nothing
         waits for it. A thread that prepares work for another passes `ahead`: it then waits, while
         the transfer runs beside the other thread's kernels.
         """
@@ -139,8 +140,7 @@ def _map_arrays(value: Any, change: Callable[[np.ndarray], Array]) -> Any:
     elif isinstance(value, dict):
         parts = value
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        movable = (f.name for f in dataclasses.fields(value) if f.type is not np.ndarray)
-        parts = {name: getattr(value, name) for name in movable}
+        parts = {name: getattr(value, name) for name in _movable_fields(type(value))}
     else:
         return value
     changed = {key: _map_arrays(part, change) for key, part in parts.items()}
@@ -154,3 +154,9 @@ def _map_arrays(value: Any, change: Callable[[np.ndarray], Array]) -> Any:
     for name, part in changed.items():
         object.__setattr__(result, name, part)
     return result
+
+
+@functools.cache
+def _movable_fields(kind: Any) -> list[str]:
+    fields = dataclasses.fields(kind)
+    return [f.name for f in fields if np.ndarray not in (f.type, *get_args(f.type))]

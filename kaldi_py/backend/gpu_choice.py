@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import os
 import sys
@@ -22,6 +23,7 @@ class GpusBusy(KaldiError):
     """Every GPU is full, or is in exclusive mode and taken."""
 
 
+@functools.cache
 def take_gpu(rank: int | None) -> str:
     """Make a GPU current in this thread and in all later ones, and return its description."""
     runtime = cupy.cuda.runtime
@@ -42,6 +44,7 @@ def take_gpu(rank: int | None) -> str:
     raise GpusBusy(f"No GPU is free ({refusal}). --use-gpu=wait waits for one.")
 
 
+@functools.cache
 def _least_used(count: int) -> int:
     """Return the GPU with the fewest of this user's jobs, and hold a place on it until exit.
 

@@ -6,14 +6,16 @@ and parameter averaging". A layer's inputs and its output derivatives each have 
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numpy import float32
 
-from kaldi_py.backend.arrays import F32, F64, Array, array_module, to_host
+from kaldi_py.backend.arrays import F32, F64, Array, array_module
 from kaldi_py.backend.blas import add_product
+from kaldi_py.backend.device import device_of, to_host_later
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.backend.sparse import SparseMatrix
 from kaldi_py.nnet.parameters import OnlineFisher
@@ -54,6 +56,10 @@ class _Estimate:
     """The axes times the square roots of `shrink`: (dim, rank)."""
     lost: F64
     """A row x loses (x @ basis)**2 @ lost of its squared norm."""
+    to_axes: F32
+    """basis * to_axes gives the axes."""
+    to_image: F32
+    """basis * to_image gives Fisher @ axes."""
 
 
 class OnlinePreconditioner:
@@ -62,6 +68,7 @@ class OnlinePreconditioner:
     def __init__(self, settings: OnlineFisher, rank: int) -> None:
         self._settings, self._rank = settings, rank
         self._estimate: _Estimate | None = None
+        self._pending: Callable[[], _Estimate] | None = None
         self._refreshing = threading.Lock()
         self._refreshes = self._skipped = 0
 
@@ -69,15 +76,15 @@ class OnlinePreconditioner:
         """Precondition `rows`, in place if dense. Zero rows that were left out are in `count`."""
         if rows.shape[1] == 1:
             return Directions(rows, squared_row_norms(rows), 1.0)
-        estimate = self._estimate or self._start(rows, count)
+        estimate = self._current(rows, count)
         along = _times(rows, estimate.basis)
         due = (
             self._refreshes < _EAGER_REFRESHES or self._skipped >= self._settings.update_period - 1
         )
         if due and self._refreshing.acquire(blocking=False):
             try:
-                if self._estimate is estimate:
-                    self._estimate = self._refreshed(estimate, rows, along, count)
+                if self._estimate is estimate and not self._pending:
+                    self._refresh(estimate, rows, along, count)
                     self._refreshes, self._skipped = self._refreshes + 1, 0
             finally:
                 self._refreshing.release()
@@ -99,6 +106,24 @@ class OnlinePreconditioner:
     def _share_of_new(self, count: int) -> float:
         return min(_MAX_FORGETTING, -math.expm1(-count / self._settings.num_samples_history))
 
+    def _current(self, rows: Rows, count: int) -> _Estimate:
+        if finish := self._pending:
+            with self._refreshing:
+                if self._pending is finish:
+                    self._estimate, self._pending = finish(), None
+        return self._estimate or self._start(rows, count)
+
+    def _refresh(self, old: _Estimate, rows: Rows, along: F32, count: int) -> None:
+        """On a GPU the host's part is left to the next call, so that this one need not wait."""
+        finish = self._iterate(old, rows, along, count)
+        if device_of(along).is_gpu:
+            self._pending = finish
+        else:
+            self._estimate = finish()
+
+    def _refreshed(self, old: _Estimate, rows: Rows, along: F32, count: int) -> _Estimate:
+        return self._iterate(old, rows, along, count)()
+
     def _start(self, rows: Rows, count: int) -> _Estimate:
         with self._refreshing:
             if not self._estimate:
@@ -119,42 +144,55 @@ class OnlinePreconditioner:
                 self._estimate = estimate
             return self._estimate
 
-    def _refreshed(self, old: _Estimate, rows: Rows, along: F32, count: int) -> _Estimate:
-        """Take one subspace iteration towards a blend of the old estimate and these rows."""
-        xp = array_module(along)
-        dim, rank = old.basis.shape
-        new = self._share_of_new(count)
-        per_axis = 1 / np.sqrt(old.shrink)
+    def _iterate(
+        self, old: _Estimate, rows: Rows, along: F32, count: int
+    ) -> Callable[[], _Estimate]:
+        """Take one subspace iteration towards a blend of the old estimate and these rows.
 
+        The function returned does the host's part, and gives the new estimate.
+        """
+        new = self._share_of_new(count)
         # image = blend @ axes
-        image = old.basis * xp.asarray((1 - new) * (old.excess + old.floor) * per_axis, np.float32)
-        add_transposed_product(image, rows, along * xp.asarray(new / count * per_axis, np.float32))
+        image = old.basis * ((1 - new) * old.to_image)
+        add_transposed_product(image, rows, along * old.to_axes, new / count)
         precise = image.astype(np.float64)
-        gram = to_host(precise.T @ precise)
-        energy = float(squared_row_norms(rows).sum())
-        if not (np.isfinite(gram).all() and math.isfinite(energy)):
+        energy = squared_row_norms(rows).sum(keepdims=True) / count
+        sums = to_host_later(
+            array_module(along).concatenate([(precise.T @ precise).ravel(), energy])
+        )
+        return lambda: self._diagonalised(old, image, sums(), new)
+
+    def _diagonalised(self, old: _Estimate, image: F32, sums: np.ndarray, new: float) -> _Estimate:
+        """`sums` holds image.T @ image, then the mean squared norm of the new rows."""
+        if not np.isfinite(sums).all():
             raise FloatingPointError("the Fisher estimate is not finite")
+        xp, (dim, rank) = array_module(image), image.shape
+        gram, energy = sums[:-1].reshape(rank, rank), sums[-1]
         squares, rotation = np.linalg.eigh(gram)
         squares, rotation = squares[::-1], rotation[:, ::-1]
         variances = np.sqrt(np.maximum(squares, ((1 - new) * old.floor) ** 2))
 
-        trace = new / count * energy + (1 - new) * (dim * old.floor + old.excess.sum())
+        trace = new * energy + (1 - new) * (dim * old.floor + old.excess.sum())
         floor = (trace - variances.sum()) / (dim - rank)
         least = max(_SMALLEST_VARIANCE, _SMALLEST_RATIO * variances[0])
         excess, floor = np.maximum(variances - floor, least), max(floor, least)
         if squares[0] < _MAX_CONDITION * squares[-1]:
             return self._assemble(image, rotation / np.sqrt(squares), excess, floor)
-        axes = xp.linalg.qr(precise @ xp.asarray(rotation / variances))[0].astype(np.float32)
+        axes = xp.linalg.qr(image @ xp.asarray(rotation / variances))[0].astype(np.float32)
         return self._assemble(axes, np.eye(rank), excess, floor)
 
     def _assemble(
         self, span: F32, to_axes: np.ndarray, excess: np.ndarray, floor: float
     ) -> _Estimate:
         """Make the estimate whose axes are span @ to_axes."""
-        xp, alpha = array_module(span), self._settings.alpha
+        alpha = self._settings.alpha
         shrink = excess / (excess + floor * (1 + alpha) + alpha * excess.sum() / len(span))
-        basis = span @ xp.asarray(to_axes * np.sqrt(shrink), np.float32)
-        return _Estimate(excess, floor, shrink, basis, xp.asarray(2 - shrink))
+        root = np.sqrt(shrink)
+        factors = to_axes * root, 1 / root, (excess + floor) / root
+        lost, to_basis, *columns = device_of(span).upload(
+            [2 - shrink, *(factor.astype(np.float32) for factor in factors)]
+        )
+        return _Estimate(excess, floor, shrink, span @ to_basis, lost, *columns)
 
 
 class MinibatchPreconditioner:
@@ -167,13 +205,11 @@ class MinibatchPreconditioner:
         x = rows.to_dense() if isinstance(rows, SparseMatrix) else rows
         xp, (height, dim) = array_module(x), x.shape
         before = squared_row_norms(x)
-        energy = float(before.sum())
-        if not math.isfinite(energy):
-            raise FloatingPointError("the Fisher estimate is not finite")
-        if count == 1 or energy == 0:
+        if count == 1:
             return Directions(x, before, 1.0)
         # Scaled so that the smoothing term is the identity.
-        unit = x * math.sqrt(count * dim / (self._alpha * energy * (count - 1)))
+        energy = xp.maximum(before.sum(), 1e-60)
+        unit = x * xp.sqrt(count * dim / (self._alpha * (count - 1)) / energy).astype(np.float32)
         # The inverse may be taken on either side; take it on the smaller.
         scatter = unit @ unit.T if height < dim else unit.T @ unit
         inverse = xp.linalg.inv(scatter + xp.eye(len(scatter), dtype=np.float32))
@@ -181,7 +217,7 @@ class MinibatchPreconditioner:
         # Sherman-Morrison takes each row back out of the scatter that it was multiplied by.
         result /= 1 - xp.einsum("ij,ij->i", result, unit)[:, None]
         norms = squared_row_norms(result)
-        return Directions(result, norms, xp.sqrt(energy / norms.sum()))
+        return Directions(result, norms, xp.sqrt(energy / xp.maximum(norms.sum(), 1e-60)))
 
 
 def add_transposed_product(result: F32, rows: Rows, other: F32, scale: Array = 1.0) -> None:
