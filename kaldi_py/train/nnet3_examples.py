@@ -9,7 +9,7 @@ from kaldi_py.backend.arrays import F32, I32, I64, U8, array_module, ranges
 from kaldi_py.backend.kernel import compiled
 from kaldi_py.io.codecs import Codec
 from kaldi_py.io.matrices import read_matrix
-from kaldi_py.io.tokens import Reader, Writer, quote
+from kaldi_py.io.tokens import Reader, quote
 
 _DAMAGED, _NEEDS_MORE = -1, -2
 _FULL_INDEX, _FULL_INDEX_BYTES, _MAX_STEP = 127, 16, 124
@@ -186,8 +186,4 @@ def _find_rows(data: U8, size: int, count: int, starts: I64) -> int:
     return at if at <= size else _NEEDS_MORE
 
 
-def _write(writer: Writer, example: Nnet3Example) -> None:
-    raise NotImplementedError("nnet3 examples are only read")
-
-
-NNET3_EXAMPLE = Codec(_read, _write)
+NNET3_EXAMPLE = Codec(_read)
