@@ -16,6 +16,8 @@ NUMBER = re.compile(r"(?<![\w.])-?\d[\d.]*(?:e[-+]\d+)?")
 
 def assert_same_text(actual, expected, rtol=1e-5, atol=1e-7):
     """The words must be equal, and the numbers close."""
+    # Kaldi gives equal values a deviation of nan.
+    actual, expected = (re.sub(r"(?<=,)-?nan", "0", text) for text in (actual, expected))
     for ours, theirs in zip(actual.splitlines(), expected.splitlines(), strict=True):
         assert NUMBER.sub("#", ours).split() == NUMBER.sub("#", theirs).split()
         numbers = (np.array(NUMBER.findall(line), float) for line in (ours, theirs))

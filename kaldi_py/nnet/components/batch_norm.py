@@ -1,35 +1,49 @@
 """Batch normalisation."""
 
-from typing import Any
+import logging
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, F64, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
-from kaldi_py.nnet.components.base import Step
+from kaldi_py.nnet.components.base import LinearForm, Step
 from kaldi_py.nnet.components.linear import ScaleShift, scale_and_shift
 from kaldi_py.nnet.components.modes import TwoModes
 from kaldi_py.nnet.components.statistics import accumulate, column_moments
 from kaldi_py.nnet.parameters import Parameter
 
+log = logging.getLogger(__name__)
+
 
 class BatchNorm(TwoModes):
     """Give each column of a block mean 0 and RMS `target_rms`, over all rows and blocks.
 
-    Test mode takes `moments`, a mean and a variance, for those of the data.
+    Test mode takes `moments`, a mean and a variance, for those of the data; with none, 0 and 1.
     """
 
     def __init__(
-        self, name: str, dim: int, epsilon: float, target_rms: float, moments: tuple[F64, F64]
+        self,
+        name: str,
+        dim: int,
+        block_dim: int,
+        epsilon: float,
+        target_rms: float,
+        moments: tuple[F64, F64] | None,
     ) -> None:
-        self.name, self.block_dim = name, len(moments[0])
+        self.name, self.block_dim = name, block_dim
+        self.has_moments = moments is not None
         self.epsilon, self.target_rms = epsilon, target_rms
-        scales, offsets = self._transform(*moments)
+        scales, offsets = self._transform(*moments or (np.zeros(block_dim), np.ones(block_dim)))
         super().__init__(ScaleShift(Parameter(scales), Parameter(offsets), dim))
 
-    def _transform(self, mean: F64, variance: F64) -> Any:
+    def _transform(self, mean: F64, variance: F64) -> tuple[F32, F32]:
         scales = self.target_rms * (variance.clip(0, None) + self.epsilon) ** -0.5
         return scales.astype(np.float32), (-mean * scales).astype(np.float32)
+
+    def linear_form(self) -> LinearForm | None:
+        if not self.has_moments:
+            log.warning("%s has seen no data, so it assumes mean 0 and variance 1.", self.name)
+        return super().linear_form()
 
     def train_forward(self, x: F32, step: Step) -> F32:
         count = x.size // self.block_dim

@@ -148,9 +148,9 @@ def _batch_norm(record: Record, name: str) -> Component:
     dim = record.dim("Dim")
     block = block_dim(record, dim)
     mean, variance = (shaped(record, f, block).astype(float) for f in ("StatsMean", "StatsVar"))
-    moments = (mean, variance) if record["Count"] else (np.zeros(block), np.ones(block))
+    moments = (mean, variance) if record["Count"] else None
     epsilon, rms = (record.number(field, 1e-30, 1e10) for field in ("Epsilon", "TargetRms"))
-    return BatchNorm(name, dim, epsilon, rms, moments)
+    return BatchNorm(name, dim, block, epsilon, rms, moments)
 
 
 def _describe_batch_norm(record: Record, layer: Layer) -> str:
