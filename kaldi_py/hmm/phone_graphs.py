@@ -11,11 +11,13 @@ from math import inf, log
 import numpy as np
 
 from kaldi_py.backend.arrays import F64, I32, U8, starts_of
+from kaldi_py.errors import KaldiError
 from kaldi_py.hmm.topology import NO_PDF, Hmm
 from kaldi_py.hmm.transitions import TransitionModel
 
 GAP = 0
 """In place of a transition-id: a frame that lies between phones, and costs nothing."""
+MAX_HMM_SIZE = 500
 _MIN_PROBABILITY = 1e-10
 
 
@@ -41,6 +43,7 @@ class PhoneGraphs:
     """The arrays are indexed by transition-id, except where they say otherwise."""
 
     def __init__(self, model: TransitionModel, transition_scale: float, loop_scale: float) -> None:
+        _check(model)
         self.model = model
         hmms, tuples = model.topology.hmms, model.tuples
         sizes = np.array([len(hmm) for hmm in hmms], np.int32)
@@ -73,11 +76,21 @@ class PhoneGraphs:
 
     def _log_weights(self, transition_scale: float, loop_scale: float) -> F64:
         """Staying in a state or leaving it has one scale, and the choice of the way out another."""
-        log_probs, owner = self.model.log_probs.astype(float), self.model.tuple_index
+        log_probs, owner = np.append(0.0, self.model.log_probs[1:]), self.model.tuple_index
         staying = np.bincount(owner[1:], (np.exp(log_probs) * self.is_loop)[1:])
         leaving = np.log(np.maximum(1 - staying, _MIN_PROBABILITY))[owner]
         forward = loop_scale * leaving + transition_scale * (log_probs - leaving)
         return np.where(self.is_loop, loop_scale * log_probs, forward)
+
+
+def _check(model: TransitionModel) -> None:
+    if not ((model.log_probs[1:] > -inf) & (model.log_probs[1:] < 1e-3)).all():
+        raise KaldiError("The model has a transition probability that is 0, above 1 or NaN.")
+    for hmm in model.topology.hmms:
+        if len(hmm) + sum(len(state.transitions) for state in hmm) > MAX_HMM_SIZE:
+            raise KaldiError(f"The model has an HMM of over {MAX_HMM_SIZE} states and transitions.")
+        if not any(to == len(hmm) - 1 for _, _, to, _ in _nodes(hmm, False)):
+            raise KaldiError("The model has an HMM in which no emitting state leads to the end.")
 
 
 def _passages(hmm: Hmm, scale: float) -> F64:

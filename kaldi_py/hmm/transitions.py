@@ -59,8 +59,7 @@ class TransitionModel:
         tag = reader.expect("<Triples>", "<Tuples>")
         columns = [0, 1, 2, 2] if tag == "<Triples>" else [0, 1, 2, 3]
         width = columns[-1] + 1
-        tuples = reader.ints(reader.integer() * width).reshape(-1, width)[:, columns]
-        reader.expect(f"</{tag[1:]}")
+        tuples = _read_ints(reader, reader.integer() * width, tag).reshape(-1, width)[:, columns]
         reader.expect("<LogProbs>")
         log_probs = read_vector(reader)
         reader.expect("</LogProbs>")
@@ -104,6 +103,19 @@ def read_transition_model(rxfilename: str) -> TransitionModel:
     """Read the transition model that a GMM or network model file begins with."""
     with open_object(rxfilename) as reader:
         return TransitionModel.read(reader)
+
+
+def _read_ints(reader: Reader, count: int, tag: str) -> I32:
+    """Read the integers and the closing tag; as text in one piece, since there are thousands."""
+    if reader.binary:
+        values = reader.ints(count)
+        reader.expect(f"</{tag[1:]}")
+        return values
+    words = reader.until(b"<")[0].split()
+    reader.expect(f"/{tag[1:]}")
+    if len(words) != count:
+        raise reader.error(f"{tag} should hold {count} numbers, but has {len(words)}")
+    return reader.parse(words, np.int32)
 
 
 def _pair_keys(tuples: I32) -> np.ndarray:

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
-from kaldi_py.backend.arrays import F64, I32, group_by, starts_of
+from kaldi_py.backend.arrays import F32, F64, I32
 from kaldi_py.backend.kernel import compiled
 from kaldi_py.errors import BadItem
 from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.lattice.packing import Packer
 
-_CYCLE, _NO_PATH, _UNEQUAL = -1, -2, -3
+_CYCLE, _NO_PATH, _UNEQUAL, _BAD_COST = -1, -2, -3, -4
 _FAULTS = {
     _CYCLE: "the lattice has a cycle",
     _NO_PATH: "the lattice has no path to a final state",
     _UNEQUAL: "the lattice's paths have unequal lengths",
+    _BAD_COST: "the lattice has a cost that is NaN or minus infinity",
 }
+_LEFT_OUT = -1
 
 
 @dataclass(frozen=True)
@@ -85,55 +88,108 @@ def schedule(lattice: Lattice) -> Schedule:
     """Raise BadItem if the lattice is unusable. Arcs on no complete path are left out."""
     if lattice.start < 0:
         raise BadItem("the lattice is empty")
-    graph, acoustic = lattice.graph_cost.astype(float), lattice.acoustic_cost.astype(float)
-    if not ((graph > -np.inf) & (acoustic > -np.inf)).all():
-        raise BadItem("the lattice has a cost that is NaN or minus infinity")
-    end = lattice.num_states
-    arcs = np.flatnonzero(graph + acoustic < np.inf)
-    source, length = lattice.source[arcs], lattice.lengths[arcs]
-    target = np.where(lattice.target == END, np.int32(end), lattice.target)[arcs]
-
-    level, time, order, waiting = np.zeros((4, end + 1), np.int32)
-    out_start, out_arcs = group_by(source, end + 1)
-    num_levels = _find_levels(
-        lattice.start, end, out_start, out_arcs, target, length, level, time, order, waiting
-    )
+    end, count = lattice.num_states, lattice.num_arcs
+    level, time, order, waiting, level_start, in_start, out_start = np.zeros((7, end + 3), np.int32)
+    source, target, length, key, arc_map, out_arcs = np.empty((6, count), np.int32)
+    source[:], target[:], length[:] = lattice.source, lattice.target, lattice.lengths
+    num_levels = _order(
+        lattice.start, end, count, np.ascontiguousarray(lattice.graph_cost, np.float32),
+        np.ascontiguousarray(lattice.acoustic_cost, np.float32), source, target, length, key,
+        level, time, order, waiting, level_start, in_start, arc_map, out_start, out_arcs,
+    )  # fmt: skip
     if num_levels < 0:
         raise BadItem(_FAULTS[num_levels])
-
-    # Level 0 collects the useless states, so that they sort first and are cut off.
-    level_start, by_level = group_by(level, num_levels + 1)
-    useless = level_start[1]
-    num_states = end + 1 - useless
-    renumbered = np.empty(end + 1, np.int32)
-    renumbered[by_level] = np.arange(-useless, num_states)
-    useful = np.flatnonzero((level[source] > 0) & (level[target] > 0))
-    in_start, by_target = group_by(renumbered[target[useful]], num_states)
-    kept = useful[by_target]
-    arc_map = arcs[kept].astype(np.int32)
-    new_source = renumbered[source[kept]]
-    out_start, out_arcs = group_by(new_source, num_states)
+    num_states, num_frames = level_start[num_levels], int(time[end])
+    kept = arc_map[: in_start[num_states]].astype(np.intp)
     return Schedule(
-        first_level=starts_of(np.array([num_levels])),
-        first_frame=starts_of(time[end:]),
-        level_start=level_start[1:] - useless,
-        in_start=in_start,
-        out_start=out_start,
-        out_arcs=out_arcs,
-        source=new_source,
-        target=renumbered[target[kept]],
-        frame=time[source[kept]],
+        first_level=np.array([0, num_levels], np.int32),
+        first_frame=np.array([0, num_frames], np.int32),
+        level_start=level_start[: num_levels + 1],
+        in_start=in_start[: num_states + 1],
+        out_start=out_start[: num_states + 1],
+        out_arcs=out_arcs[: len(kept)],
+        source=key[: len(kept)],
+        target=target[kept],
+        frame=time.take(source[kept]),
         length=length[kept],
-        string_start=lattice.string_start[arc_map],
+        string_start=lattice.string_start[kept],
         tids=lattice.tids,
-        graph_cost=graph[arc_map],
-        acoustic_cost=acoustic[arc_map],
-        arc_map=arc_map,
-        num_frames=int(time[end]),
+        graph_cost=lattice.graph_cost[kept].astype(float),
+        acoustic_cost=lattice.acoustic_cost[kept].astype(float),
+        arc_map=arc_map[: len(kept)],
+        num_frames=num_frames,
     )
 
 
 @compiled
+def _order(
+    start: int,
+    end: int,
+    num_arcs: int,
+    graph_cost: F32,
+    acoustic_cost: F32,
+    source: I32,
+    target: I32,
+    length: I32,
+    key: I32,
+    level: I32,
+    time: I32,
+    order: I32,
+    waiting: I32,
+    level_start: I32,
+    in_start: I32,
+    arc_map: I32,
+    out_start: I32,
+    out_arcs: I32,
+) -> int:
+    """Return the number of levels, or a fault.
+
+    `target` is renumbered in place, and `key` ends up as the new sources in the new order.
+    """
+    for a in range(num_arcs):
+        if not (graph_cost[a] > -inf and acoustic_cost[a] > -inf):
+            return _BAD_COST
+        key[a] = source[a] if max(graph_cost[a], acoustic_cost[a]) < inf else _LEFT_OUT
+        target[a] = end if target[a] == END else target[a]
+    _group(key, num_arcs, end + 1, out_start, out_arcs)
+    num_levels = _find_levels(
+        start, end, out_start, out_arcs, target, length, level, time, order, waiting
+    )
+    if num_levels < 0:
+        return num_levels
+
+    renumbered = waiting
+    for state in range(end + 1):
+        level[state] -= 1
+        renumbered[state] = _LEFT_OUT
+    num_states = _group(level, end + 1, num_levels, level_start, order)
+    for s in range(num_states):
+        renumbered[order[s]] = s
+    for a in range(num_arcs):
+        target[a] = renumbered[target[a]]
+        key[a] = target[a] if key[a] >= 0 and renumbered[source[a]] >= 0 else _LEFT_OUT
+    num_kept = _group(key, num_arcs, num_states, in_start, arc_map)
+    for a in range(num_kept):
+        key[a] = renumbered[source[arc_map[a]]]
+    _group(key, num_kept, num_states, out_start, out_arcs)
+    return num_levels
+
+
+def _group(keys: I32, count: int, num_keys: int, starts: I32, order: I32) -> int:
+    """`group_by` for compiled code, without the negative keys. Return how many it placed."""
+    for k in range(num_keys + 2):
+        starts[k] = 0
+    for i in range(count):
+        starts[keys[i] + 2] += keys[i] >= 0
+    for k in range(num_keys):
+        starts[k + 2] += starts[k + 1]
+    for i in range(count):
+        if keys[i] >= 0:
+            order[starts[keys[i] + 1]] = i
+            starts[keys[i] + 1] += 1
+    return starts[num_keys]
+
+
 def _find_levels(
     start: int,
     end: int,

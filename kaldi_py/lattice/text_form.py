@@ -57,7 +57,7 @@ def write_text(writer: Writer, lattice: Lattice) -> None:
     # Text cannot name a start state without a line, and such a lattice has no path anyway.
     for a in order.tolist() if lattice.start in source else []:
         head = f"{source[a]}" if target[a] == END else f"{source[a]}\t{target[a]}\t{word[a]}"
-        weight = f"{graph[a]:.7g},{acoustic[a]:.7g},{'_'.join(tids[starts[a] : starts[a + 1]])}"
+        weight = f"{graph[a]:g},{acoustic[a]:g},{'_'.join(tids[starts[a] : starts[a + 1]])}"
         weight = weight.replace("inf", "Infinity")
         lines.append(f"{head}\n" if weight == "0,0," else f"{head}\t{weight}\n")
     writer.text("".join(lines) + "\n")
