@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from math import log
+
+from numpy import float32
 
 from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
 
 
@@ -60,8 +64,9 @@ class LogSoftmax(Component):
         self.input_dim = self.output_dim = dim
 
     def propagate(self, x: F32, step: Step) -> F32:
-        y = x.copy()
-        return array_module(x).subtract(x, log_sum_exp(y)[:, None], out=y)
+        y = x if step.may_overwrite else x.copy()
+        _log_softmax(len(y), self.output_dim, y.max(axis=1), y)
+        return y
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
         y_deriv -= array_module(y).exp(y) * y_deriv.sum(axis=1, keepdims=True)
@@ -74,3 +79,26 @@ def log_sum_exp(x: F32) -> F32:
     largest = x.max(axis=-1, keepdims=True)
     x -= largest
     return largest[..., 0] + xp.log(xp.exp(x, out=x).sum(axis=-1))
+
+
+def _exp_of_negative(x: float32) -> float32:
+    """A Taylor series for x / 16, squared four times. It calls no library, so loops vectorise."""
+    x = (float32(-30) if x < float32(-30) else x) * float32(1 / 16)
+    y = float32(1)
+    for k in range(7):
+        y = float32(1) + y * x * float32(1 / (7 - k))
+    for _ in range(4):
+        y = y * y
+    return y
+
+
+@kernel
+def _log_softmax(row: int, dim: int, largest: F32, y: F32) -> None:
+    """Work in place."""
+    top = largest[row]
+    total = float32(0)
+    for j in range(lane(), dim, lanes()):
+        total += _exp_of_negative(y[row * dim + j] - top)
+    log_total = float32(log(block_sum(total)))
+    for j in range(lane(), dim, lanes()):
+        y[row * dim + j] = y[row * dim + j] - top - log_total
