@@ -10,8 +10,7 @@ import click
 from kaldi_py.cli.command import UsageError
 from kaldi_py.cli.options import F
 from kaldi_py.errors import KaldiError
-from kaldi_py.hmm.transitions import TransitionModel
-from kaldi_py.io.streams import open_object
+from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.nnet.editing import output_dim
 from kaldi_py.nnet.model import Model, read_model
 
@@ -53,8 +52,7 @@ def init_acoustic_model(args: Sequence[str], binary: bool) -> None:
 
         transitions = transitions_from_tree(*sources)
     else:
-        with open_object(sources[0]) as reader:
-            transitions = TransitionModel.read(reader)
+        transitions = read_transition_model(sources[0])
     network = read_model(raw_nnet_in).network
     if (outputs := output_dim(network)) != transitions.num_pdfs:
         raise KaldiError(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kaldi_py.backend.arrays import F32
+from kaldi_py.backend.arrays import F32, I32
 from kaldi_py.io.matrices import read_matrix, read_vector, write_array
 from kaldi_py.io.tokens import Reader, Writer
 from kaldi_py.nnet.components.base import Activations
@@ -28,14 +28,22 @@ class Kind:
     write: Callable[[Writer, Any], None]
 
 
+def _write_ints(writer: Writer, values: I32) -> None:
+    if writer.binary:
+        writer.int_vector(values)
+    else:
+        writer.token("[")
+        writer.ints(values)
+        writer.text("]\n")
+
+
 INT = Kind(Reader.integer, Writer.integer)
 FLOAT = Kind(Reader.real, Writer.real)
 DOUBLE = Kind(Reader.real, Writer.double)
 BOOL = Kind(Reader.boolean, Writer.boolean)
-INTS = Kind(Reader.int_vector, Writer.int_vector)
+INTS = Kind(Reader.int_vector, _write_ints)
 MATRIX = Kind(read_matrix, write_array)
 VECTOR = Kind(read_vector, write_array)
-DOUBLES = Kind(lambda reader: read_vector(reader, np.float64), write_array)
 
 
 class BadRecord(Exception):

@@ -1,6 +1,7 @@
 """nnet2 configs: a line for each component, with its type and then `name=value` words."""
 
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def init_from_config(lines: Iterable[tuple[int, str]], name: str, seed: int) -> 
     for number, line in lines:
         if line.startswith("#"):
             continue
-        kind, *words = line.split(" #")[0].split()
+        kind, *words = takewhile(lambda word: word[0] != "#", line.split())
         try:
             if kind not in TYPES:
                 raise BadRecord(f"{quote(kind)} is not one of the types {', '.join(TYPES)}")
