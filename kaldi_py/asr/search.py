@@ -37,14 +37,14 @@ def scores_by_id(key: str, loglikes: F32, model: TransitionModel, acoustic_scale
 
 
 def align(graph: kaldifst.StdFst, scores: F32, beams: list[float]) -> tuple[I32, float]:
-    """Return the best path's transition-ids and acoustic score, by the first beam that ends."""
+    """Return the best path's transition-ids and score, by the first beam that ends."""
     for beam in beams:
         options = kaldi_decoder.FasterDecoderOptions(beam=beam, min_active=_MIN_ACTIVE)
         decoder = kaldi_decoder.FasterDecoder(graph, options)
         decoder.decode(kaldi_decoder.DecodableCtc(scores))
         if decoder.reached_final():
             _, ids, _, cost = kaldifst.get_linear_symbol_sequence(decoder.get_best_path()[1])
-            return np.array(ids, np.int32), -cost.value2
+            return np.array(ids, np.int32), -cost.value1 - cost.value2
     raise BadItem(f"its transcript does not fit its {len(scores)} frames within beam {beams[-1]:g}")
 
 

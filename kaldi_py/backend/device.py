@@ -1,9 +1,11 @@
 """Chooses between the CPU and a GPU, and moves arrays to the choice and back."""
 
 import copy
+import ctypes
 import dataclasses
 import functools
 import logging
+import sys
 import time
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -106,6 +108,12 @@ def select_device(use_gpu: str, rank: int | None = None) -> Device:
 
 def require_gpu(rank: int | None = None, wait: bool = False) -> Device:
     """Take a GPU that works, or raise KaldiError."""
+    try:
+        # Importing CuPy would take a tenth of a second or more to tell the same.
+        if "cupy" not in sys.modules:
+            ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise NoGpu("none was found (there is no NVIDIA driver)") from None
     try:
         import cupy
     except ImportError as error:

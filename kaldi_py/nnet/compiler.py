@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kaldi_py.backend.arrays import I32, I64
+from kaldi_py.backend.device import CPU, Device
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.computation import (
     Computation,
@@ -36,6 +37,8 @@ from kaldi_py.nnet.reads import Read
 from kaldi_py.nnet.rows import NO_ROWS, Rows
 from kaldi_py.nnet.structure import Group
 
+_CACHED = 64
+
 
 def compile_request(graph: Graph, request: Request, optimize: bool = True) -> Computation:
     """Without `optimize`, every input is copied, by index, and no matrix is released early."""
@@ -53,12 +56,12 @@ def compile_request(graph: Graph, request: Request, optimize: bool = True) -> Co
 
 
 class CachingCompiler:
-    """Compiles requests for one graph, and remembers the most recent ones."""
+    """Compiles requests for one graph, and keeps the most recent ones on the device."""
 
-    def __init__(self, graph: Graph, optimize: bool = True, capacity: int = 64) -> None:
-        @functools.lru_cache(capacity)
+    def __init__(self, graph: Graph, device: Device = CPU) -> None:
+        @functools.lru_cache(_CACHED)
         def compile_once(keyed: _Keyed) -> Computation:
-            return compile_request(graph, keyed.request, optimize)
+            return device.upload(compile_request(graph, keyed.request))
 
         self._compile = compile_once
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kaldi_py.backend.arrays import I32, I64, Array
+from kaldi_py.backend.arrays import I32, I64
 from kaldi_py.nnet.descriptors import Node
 
 
@@ -14,8 +14,8 @@ from kaldi_py.nnet.descriptors import Node
 class Request:
     """Which rows are supplied and which are wanted, by node name, in the caller's row order."""
 
-    inputs: dict[str, I64]
-    outputs: dict[str, I64]
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
     lengths: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The frames in each sequence; needed by clamped edges and by sequence components."""
     parameter_derivs: bool = False
@@ -24,7 +24,7 @@ class Request:
     """The outputs whose derivatives may be given; None for all."""
     deriv_times: tuple[int, int] | None = None
     """If given, rows before the first time or after the second have no derivative."""
-    carried: dict[str, I64] = field(default_factory=dict)
+    carried: dict[str, np.ndarray] = field(default_factory=dict)
     """Rows that an earlier segment of a stream has kept."""
     keep_from: dict[str, float] = field(default_factory=dict)
     """For each node that a later segment may read, the first time to keep."""
@@ -66,8 +66,6 @@ class Term:
     repeats: bool = False
     """Whether a source row may be read twice."""
     has_deriv: bool = False
-    device_rows: Array = None
-    """The executor's copy of `rows`."""
 
 
 @dataclass(slots=True)
@@ -138,7 +136,10 @@ Command = Operation | Loop | Release
 
 @dataclass
 class Computation:
-    """Matrices are numbered. A command allocates its target, and a derivative's first use it."""
+    """Matrices are numbered. A command allocates its target, and a derivative's first use it.
+
+    To run it on a GPU, upload it first.
+    """
 
     request: Request
     matrices: list[Matrix] = field(default_factory=list)

@@ -14,7 +14,7 @@ def copy_term(term: Term, source: F32 | None, target: F32, first: int, origin: i
         _copy_range(term, source, target, first, origin)
     else:
         _copy_by_index(
-            len(target), _device_rows(term, target), first,
+            len(target), term.rows, first,
             source, source.shape[1], term.start, term.dim, term.scale, term.add,
             target, target.shape[1], term.column,
         )  # fmt: skip
@@ -23,7 +23,7 @@ def copy_term(term: Term, source: F32 | None, target: F32, first: int, origin: i
 def _copy_range(term: Term, source: F32 | None, target: F32, first: int, origin: int) -> None:
     columns = target[:, term.column : term.column + term.dim]
     if not isinstance(term.rows, Span):
-        present = _device_rows(term, target)[first : first + len(target), None] >= 0
+        present = term.rows[first : first + len(target), None] >= 0
         columns[...] = present * float32(term.scale) + (columns if term.add else 0)
         return
     begin, end, shift = _clipped(term.rows, first, len(target), origin)
@@ -62,7 +62,7 @@ def add_term_deriv(term: Term, gathered: F32, deriv: F32, first: int, origin: in
         # Rows that may collide go to one block, in which each thread has its own columns.
         blocks, each = (1, len(gathered)) if term.repeats else (len(gathered), 1)
         _add_by_index(
-            blocks, each, _device_rows(term, deriv), first,
+            blocks, each, term.rows, first,
             gathered, gathered.shape[1], term.column, term.dim, term.scale,
             deriv, deriv.shape[1], term.start,
         )  # fmt: skip
@@ -72,14 +72,14 @@ def pool(command: Pool, source: F32) -> F32:
     xp = array_module(source)
     sums = xp.zeros((len(source) + 1, source.shape[1]))
     xp.cumsum(source, axis=0, dtype=np.float64, out=sums[1:])
-    return (sums[xp.asarray(command.end)] - sums[xp.asarray(command.begin)]).astype(np.float32)
+    return (sums[command.end] - sums[command.begin]).astype(np.float32)
 
 
 def pool_deriv(command: Pool, pooled: F32, rows: int) -> F32:
     xp = array_module(pooled)
     changes, pooled = xp.zeros((rows + 1, pooled.shape[1])), pooled.astype(np.float64)
-    xp.add.at(changes, xp.asarray(command.begin[: len(pooled)]), pooled)
-    xp.add.at(changes, xp.asarray(command.end[: len(pooled)]), -pooled)
+    xp.add.at(changes, command.begin[: len(pooled)], pooled)
+    xp.add.at(changes, command.end[: len(pooled)], -pooled)
     return xp.cumsum(changes[:-1], axis=0).astype(np.float32)
 
 
@@ -87,14 +87,6 @@ def _clipped(span: Span, first: int, count: int, origin: int) -> tuple[int, int,
     """Return the span as it falls on `count` target rows from `first`."""
     begin = min(max(span.begin - first, 0), count)
     return begin, min(max(span.end - first, begin), count), span.shift + first - origin
-
-
-def _device_rows(term: Term, like: F32) -> I32:
-    if isinstance(like, np.ndarray):
-        return term.rows
-    if term.device_rows is None:
-        term.device_rows = array_module(like).asarray(term.rows)
-    return term.device_rows
 
 
 @kernel

@@ -25,7 +25,7 @@ from kaldi_py.nnet.computation import (
 )
 from kaldi_py.nnet.copies import add_term_deriv, copy_term, pool, pool_deriv
 from kaldi_py.nnet.indexes import time_of
-from kaldi_py.nnet.parameters import Parameter
+from kaldi_py.nnet.parameters import OnlineFisher, Parameter
 
 
 class Execution:
@@ -250,7 +250,10 @@ class Execution:
 
     def _update(self, parameter: Parameter, inputs: F32, derivs: F32) -> None:
         assert self._run.update
-        if self._with_deriv is not None:
+        # Where the rows are not frames, those without a derivative have already added nothing.
+        fisher = parameter.learning and parameter.learning.fisher
+        by_frame = not (isinstance(fisher, OnlineFisher) and fisher.of_gradient)
+        if self._with_deriv is not None and fisher and by_frame:
             inputs, derivs = inputs[self._with_deriv], derivs[self._with_deriv]
         if parameter in self._deferred:
             self._deferred[parameter].append((inputs[: len(derivs)], derivs))

@@ -177,7 +177,7 @@ class Forward:
     def _run(
         self, batch: Sequence[Utterance], group: list[tuple[int, Chunk]]
     ) -> Iterator[tuple[int, int, F32]]:
-        stream, stride = Stream(self._graph, self._horizon), self._stride
+        stream, stride = Stream(self._graph, self._horizon, self._device), self._stride
         counts = np.array([chunk.count for _, chunk in group])
         lengths = np.array([len(batch[number].features) for number, _ in group])
         ends = np.array([chunk.end for _, chunk in group])
@@ -204,7 +204,7 @@ class Forward:
                 inputs[name] = np.array(vectors, np.float32)
             wanted = [np.arange(done, min(stop, counts[n])) * stride for n in active]
             request = Request(rows, {self._output: _indexes(wanted, active)}, lengths)
-            y = stream.advance(request, self._device.upload(inputs), is_last)[self._output]
+            y = stream.advance(request, inputs, is_last)[self._output]
             y = to_host(self._finish(y) if self._finish else y)
             for n, t in zip(active, wanted, strict=True):
                 block, y = y[: len(t)], y[len(t) :]

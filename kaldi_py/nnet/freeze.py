@@ -11,9 +11,12 @@ from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.activations import Relu
 from kaldi_py.nnet.components.base import Component, LinearForm, Step
-from kaldi_py.nnet.descriptors import Append, Descriptor, Node, Offset, Source, Sum
+from kaldi_py.nnet.descriptors import Append, Descriptor, Node, Offset, Source, Sum, walk
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.parameters import Parameter
+
+_WORTH_A_STAGE = 1 << 15
+"""Fewer weights than this cost a step of a recurrence less than two more commands would."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,13 @@ def _composed(first: LinearForm, second: LinearForm) -> LinearForm:
     return LinearForm(matrix, second.scale, shift * second.scale + second.shift)
 
 
-def freeze(graph: Graph, output: str) -> Graph:
-    """Return a graph for this output alone. It has copies of the weights that it folds."""
+def freeze(graph: Graph, *outputs: str) -> Graph:
+    """Return a graph for these outputs alone. It has copies of the weights that it folds."""
     structure = graph.structure()
-    used = structure.upstream([output])
-    end = structure.columns[output]
-    readers = Counter([end.node, *(link.node for name in used for link in structure.links[name])])
+    used = structure.upstream(outputs)
+    ends = {name: structure.columns[name] for name in outputs}
+    readers = Counter(link.node for name in used for link in structure.links[name])
+    readers.update(end.node for end in ends.values())
     nodes: dict[str, Node] = {}
     chains: dict[str, _Chain] = {}
     for node in (node for group in structure.groups for node in group.nodes):
@@ -73,12 +77,17 @@ def freeze(graph: Graph, output: str) -> Graph:
             chains[node.name] = both
             del chains[source]
     frozen = Graph(nodes)
+    loops = [{node.name for node in group.nodes} for group in structure.groups if group.delays]
+    cycles = {name: members for members in loops for name in members}
     for name, chain in chains.items():
-        sources, chain = _multiply_first(frozen, nodes[name], chain)
+        if name in cycles:
+            sources, chain = _multiply_ahead(frozen, nodes[name], chain, cycles[name])
+        else:
+            sources, chain = _multiply_first(frozen, nodes[name], chain)
         fused = Fused(sum(part.width for part in sources), nodes[name].dim, chain)
         frozen.add(name, fused if fused.parameters() else None, *sources)
-    if output not in nodes:
-        frozen.add(output, None, end)
+    for name in ends.keys() - nodes.keys():
+        frozen.add(name, None, ends[name])
     return frozen
 
 
@@ -100,6 +109,25 @@ def _multiply_first(
     name = graph.add(f"{node.name}, products", product, wide).node
     parts = [Offset(Source(name, k * node.dim, node.dim), t) for k, (_, t) in enumerate(taps)]
     return (Sum(tuple(parts)),), replace(chain, before=replace(chain.before, matrix=None))
+
+
+def _multiply_ahead(
+    graph: Graph, node: Node, chain: _Chain, cycle: set[str]
+) -> tuple[tuple[Descriptor, ...], _Chain]:
+    """Take out of a recurrence the part of a product that need not wait for the step before."""
+    matrix = chain.before.matrix
+    parts = [Offset(part, t) if t else part for part, t in _taps(Append(node.sources))]
+    waits = [any(isinstance(p, Source) and p.node in cycle for p in walk(part)) for part in parts]
+    late = np.repeat(waits, [part.width for part in parts])
+    if matrix is None or (~late).sum() * node.dim < _WORTH_A_STAGE:
+        return node.sources, chain
+    halves = []
+    for role, wanted in (("recurrent", True), ("ahead", False)):
+        half = matrix[:, late == wanted]
+        product = Fused(half.shape[1], node.dim, _Chain(LinearForm(half)))
+        sources = [part for part, wait in zip(parts, waits, strict=True) if wait == wanted]
+        halves.append(graph.add(f"{node.name}, {role}", product, *sources))
+    return (Sum(tuple(halves)),), replace(chain, before=replace(chain.before, matrix=None))
 
 
 def _taps(part: Descriptor, t: int = 0) -> Iterator[tuple[Descriptor, int]]:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from kaldi_py.backend.arrays import F32, I64
+from kaldi_py.backend.device import CPU, Device
 from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Computation, Request
@@ -87,14 +88,15 @@ class Segments:
 class Stream:
     """Runs a sequence of requests; see `Segments`."""
 
-    def __init__(self, graph: Graph, horizon: Horizon) -> None:
-        self._segments, self._run = Segments(graph, horizon), Run()
+    def __init__(self, graph: Graph, horizon: Horizon, device: Device = CPU) -> None:
+        self._segments, self._device, self._run = Segments(graph, horizon), device, Run()
         self._carried: dict[str, F32] = {}
 
     def advance(
         self, request: Request, inputs: dict[str, F32], is_last: bool = False
     ) -> dict[str, F32]:
-        execution = Execution(self._segments.compile(request, is_last), self._run)
+        computation, inputs = self._device.upload((self._segments.compile(request, is_last), inputs))
+        execution = Execution(computation, self._run)
         outputs = execution.forward(inputs, self._carried)
         self._carried = execution.kept
         return outputs

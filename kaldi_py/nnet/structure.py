@@ -71,10 +71,7 @@ class Structure:
             for name, node in nodes.items()
             if self.columns[name].node == name
         }
-        self.links = {
-            name: [link for source in node.sources for link in _links(source, Link(""))]
-            for name, node in self.nodes.items()
-        }
+        self.links = {name: links_of(node) for name, node in self.nodes.items()}
         self.groups = [self._group(names) for names in _strong_components(self.links)]
         """Each comes after those that it reads."""
         self.sole_source = {
@@ -187,6 +184,10 @@ def _resolve_aliases(nodes: dict[str, Node]) -> dict[str, Source]:
         else:
             raise _no_delay(names)
     return columns
+
+
+def links_of(node: Node) -> list[Link]:
+    return [link for source in node.sources for link in _links(source, Link(""))]
 
 
 def _links(part: Descriptor, way: Link) -> Iterator[Link]:

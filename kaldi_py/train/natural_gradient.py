@@ -121,9 +121,6 @@ class OnlinePreconditioner:
         else:
             self._estimate = finish()
 
-    def _refreshed(self, old: _Estimate, rows: Rows, along: F32, count: int) -> _Estimate:
-        return self._iterate(old, rows, along, count)()
-
     def _start(self, rows: Rows, count: int) -> _Estimate:
         with self._refreshing:
             if not self._estimate:
@@ -140,7 +137,7 @@ class OnlinePreconditioner:
                     xp.asarray(axes), np.eye(rank), excess, _SMALLEST_VARIANCE
                 )
                 for _ in range(self._warm_up_passes(count, rank)):
-                    estimate = self._refreshed(estimate, rows, _times(rows, estimate.basis), count)
+                    estimate = self._iterate(estimate, rows, _times(rows, estimate.basis), count)()
                 self._estimate = estimate
             return self._estimate
 

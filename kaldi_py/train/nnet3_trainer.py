@@ -20,6 +20,7 @@ from kaldi_py.train.nnet3_examples import Nnet3Example
 from kaldi_py.train.nnet3_minibatch import DerivTimes, Minibatch, MinibatchMaker, Score
 from kaldi_py.train.nnet3_update import DeltaUpdate
 from kaldi_py.train.orthonormal import constrain_some
+from kaldi_py.train.overlap import Overlap
 from kaldi_py.train.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class Nnet3Trainer:
         self._maker = MinibatchMaker(self.graph, network.objectives, device, options.deriv_times)
         self._random = np.random.default_rng([options.srand % 2**32, cluster.rank])
         self._backstitch_turn = self._random.integers(options.backstitch_training_interval)
+        self._overlap = Overlap(self.update)
         self._done = 0
 
     def train(self, examples: Iterable[tuple[str, Nnet3Example]], tally: Tally) -> None:
@@ -111,11 +113,12 @@ class Nnet3Trainer:
         statistics = self.statistics
         if not self.options.store_component_stats:
             statistics = {name: dict(sums) for name, sums in statistics.items()}
-        run = Run(self.update, training=True, seed=seed, statistics=statistics)
+        run = Run(self._overlap, training=True, seed=seed, statistics=statistics)
         execution = Execution(minibatch.computation, run)
         outputs, targets = execution.forward(minibatch.inputs), minibatch.targets
         objectives = {name: targets[name].objective(y) for name, y in outputs.items()}
-        execution.backward({name: targets[name].derivative(y) for name, y in outputs.items()})
+        with self._overlap.backward_pass():
+            execution.backward({name: targets[name].derivative(y) for name, y in outputs.items()})
         for name, on_device in objectives.items():
             if not math.isfinite(objective := float(on_device)):
                 raise FloatingPointError(f"the objective of {name} is not finite")

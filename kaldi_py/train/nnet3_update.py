@@ -49,12 +49,12 @@ class _Side(OnlinePreconditioner):
         """
         if not self._rank or rows.shape[1] == 1:
             return rows, None, 1.0
-        estimate = self._estimate or self._start(rows, count)
+        estimate = self._current(rows, count)
         is_sparse = isinstance(rows, SparseMatrix)
         along = rows.times(estimate.basis) if is_sparse else rows @ estimate.basis
         late = self._calls - _LAST_EAGER_REFRESH
         if not frozen and (late <= 0 or late % self._settings.update_period == 0):
-            self._estimate = self._refreshed(estimate, rows, along, count)
+            self._refresh(estimate, rows, along, count)
         self._calls += 1
 
         xp, basis = array_module(along), estimate.basis
@@ -105,7 +105,7 @@ def _gradient(inputs: F32, derivs: Rows) -> F32:
 
 
 class DeltaUpdate(UpdateRule):
-    """Each worker has its own. It leaves the inputs and derivatives that it is given as they are."""
+    """Each worker has its own. The inputs and derivatives that it is given stay as they are."""
 
     def __init__(
         self, parameters: Iterable[Parameter], max_change: float = 2.0, momentum: float = 0.0
@@ -153,7 +153,7 @@ class DeltaUpdate(UpdateRule):
                 self._add_step(parameter, *natural.of_gradient(gradient, self.frozen))
             else:
                 self._add_step(parameter, gradient, 1.0)
-        deltas, self._deltas = self._deltas, {}
+        deltas = {p: self._deltas.pop(p) for p in self._learning if p in self._deltas}
         factors = self._limits(deltas) if deltas else {}
         for parameter, delta in deltas.items():
             if self._momentum:

@@ -4,6 +4,7 @@
 e.g.: tests/gpu/emulate.py --counts nnet-forward --use-gpu=yes final.nnet ark:in.ark ark:out.ark
 """
 
+# ruff: noqa: E402
 import argparse
 import os
 import pickle

@@ -9,8 +9,6 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.errors import BadItem
-from kaldi_py.hmm.transitions import TransitionModel
-from kaldi_py.io.streams import open_object
 
 log = logging.getLogger(__name__)
 
@@ -65,12 +63,6 @@ def is_table(name: str) -> bool:
 
 def beams(beam: float, retry_beam: float) -> list[float]:
     return sorted({beam, max(beam, retry_beam)})
-
-
-def read_transitions(rxfilename: str) -> TransitionModel:
-    """Read the transition model that opens a model file of any kind."""
-    with open_object(rxfilename) as reader:
-        return TransitionModel.read(reader)
 
 
 class Utterances:

@@ -1,8 +1,9 @@
 import click
 import numpy as np
 
-from kaldi_py.cli.asr._shared import Utterances, read_transitions
+from kaldi_py.cli.asr._shared import Utterances
 from kaldi_py.cli.command import kaldi_command
+from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.io.codecs import INT_VECTOR
 from kaldi_py.io.matrices import write_array
 from kaldi_py.io.posteriors import POSTERIOR, Posterior
@@ -20,12 +21,13 @@ def main(
 ) -> int:
     """Turn alignments into pdf posteriors to train on, and count each pdf's frames.
 
-    It stands for Kaldi's ali-to-pdf, ali-to-post and analyze-counts.
+    It stands for Kaldi's ali-to-pdf, ali-to-post and analyze-counts. Counts start at 0.5, so that
+    no prior is zero.
 
     e.g.: ali-to-targets final.mdl ark:ali.ark ark:targets.ark pdf.counts
     """
-    model = read_transitions(model_in)
-    utterances, counts = Utterances(), np.zeros(model.num_pdfs)
+    model = read_transition_model(model_in)
+    utterances, counts = Utterances(), np.full(model.num_pdfs, 0.5)
     with TableWriter(targets_wspecifier, POSTERIOR) as writer:
         for key, alignment in read_table(alignments_rspecifier, INT_VECTOR):
             with utterances.attempt(key):

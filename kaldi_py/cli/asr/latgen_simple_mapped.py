@@ -10,6 +10,7 @@ from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.options import flag
 from kaldi_py.errors import BadItem
+from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.io.codecs import INT_VECTOR, MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
@@ -60,7 +61,7 @@ def main(
     from kaldi_py.asr.fst import read_fst
     from kaldi_py.asr.search import scores_by_id, search_lattice
 
-    model = _shared.read_transitions(model_in)
+    model = read_transition_model(model_in)
     graph, beams = read_fst(graph_in, model.num_ids), _shared.beams(beam, retry_beam)
     utterances, total, frames = _shared.Utterances(), 0.0, 0
     with contextlib.ExitStack() as stack:

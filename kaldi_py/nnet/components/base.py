@@ -99,6 +99,11 @@ class Component(ABC):
     def parameters(self) -> Sequence[Parameter]:
         return ()
 
+    def operations_per_row(self) -> int:
+        """Estimate the forward pass's arithmetic: two for each weight, or one for each value."""
+        weights = sum(p.stored.size for p in self.parameters() if p.stored.dtype.kind == "f")
+        return max(2 * weights, self.input_dim, self.output_dim)
+
     def linear_form(self) -> LinearForm | None:
         """Return what the component does in test mode, if that is linear. Inference folds these."""
         return None

@@ -137,6 +137,7 @@ def _modules():
         CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
         getDeviceCount=_device_count,
         setDevice=_set_device,
+        getDevice=lambda: machine.current,
         memGetInfo=lambda: (Machine.memory - Machine.used, Machine.memory),
         deviceGetPCIBusId=lambda number: f"emulated:{number}",
         getDeviceProperties=lambda number: {"name": b"an emulation on the host"},
