@@ -50,7 +50,8 @@ class Job:
 
     name: str
     inputs: Sequence[Input]  # made in this order
-    kaldi: Mapping[str, Command]  # by a description of the threading; the fastest is reported
+    # By a description of the threading; the fastest is reported. Empty if Kaldi has no twin.
+    kaldi: Mapping[str, Command]
     ours: Command
     cores: int  # both sides are confined to this many
     # From the data folder and Kaldi's log, the dense float32 operations nominally needed.
@@ -67,7 +68,7 @@ class Run:
 @dataclass(frozen=True)
 class Result:
     threading: str
-    kaldi: Run
+    kaldi: Run | None
     ours: Run
     blas_share: float | None
 
@@ -81,7 +82,7 @@ class Bench:
     kaldi: Path
     ours: Path
 
-    def measure(self, job: Job, repeats: int) -> Result:
+    def measure(self, job: Job, repeats: int, warm_up: bool) -> Result:
         """Time the sides in turn, so that a busy spell on the machine falls on both."""
         if job.cores > len(CPUS):
             raise BenchmarkError(f"{job.name} needs {job.cores} cores, but there are {len(CPUS)}.")
@@ -89,8 +90,9 @@ class Bench:
         for item in job.inputs:
             self.prepare(item)
 
-        progress(f"{job.name}: warming up")
-        self.run(job.ours, self.ours, "ours.out")  # fills the kernel cache
+        if warm_up:
+            progress(f"{job.name}: warming up")
+            self.run(job.ours, self.ours, "ours.out")  # fills the kernel cache
         kaldi_runs: list[tuple[str, Run]] = []
         our_runs: list[Run] = []
         sgemm_rate = 0.0
@@ -102,10 +104,10 @@ class Bench:
             if job.operations:
                 sgemm_rate = max(sgemm_rate, measure_sgemm(job.cores))
 
-        threading, kaldi = min(kaldi_runs, key=lambda pair: pair[1].seconds)
+        threading, kaldi = min(kaldi_runs, key=lambda pair: pair[1].seconds, default=("", None))
         ours = min(our_runs, key=lambda run: run.seconds)
         share = None
-        if job.operations:
+        if job.operations and kaldi:
             progress(f"{job.name}: sgemm reaches {sgemm_rate / 1e9:.0f} GFLOP/s")
             share = job.operations(self.data, kaldi.log) / ours.seconds / sgemm_rate
         return Result(threading, kaldi, ours, share)

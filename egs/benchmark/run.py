@@ -8,9 +8,11 @@ import os
 import pkgutil
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from harness import Bench, BenchmarkError, Job, Result
+from harness import Bench, BenchmarkError, Job, Result, progress
+from sizes import SIZES, resized
 
 HERE = Path(__file__).resolve().parent
 HEADER = """\
@@ -35,11 +37,11 @@ def format_row(job: Job, result: Result) -> str:
     kaldi, ours = result.kaldi, result.ours
     cells = [
         job.name,
-        f"{kaldi.seconds:.2f}",
+        f"{kaldi.seconds:.2f}" if kaldi else "",
         result.threading,
         f"{ours.seconds:.2f}",
-        f"{kaldi.seconds / ours.seconds:.2f}x",
-        f"{kaldi.peak_bytes / 1e6:.0f}",
+        f"{kaldi.seconds / ours.seconds:.2f}x" if kaldi else "",
+        f"{kaldi.peak_bytes / 1e6:.0f}" if kaldi else "",
         f"{ours.peak_bytes / 1e6:.0f}",
         "" if result.blas_share is None else f"{result.blas_share:.0%}",
     ]
@@ -58,6 +60,14 @@ def parse_args() -> argparse.Namespace:
     )
     add("--only", metavar="PATTERN", default="", help="a regular expression to find in job names")
     add("--repeats", metavar="N", type=int, default=3, help="timed runs of each command (3)")
+    add(
+        "--size",
+        choices=SIZES,
+        default="usual",
+        help="the data's first two utterances, all of them (usual), or ten copies",
+    )
+    add("--ours-only", action="store_true", help="do not time Kaldi")
+    add("--no-warm-up", action="store_true", help="the kernels are cached: skip our untimed run")
     for option, default, text in [
         ("--kaldi", os.environ.get("KALDI_BIN") or None, "Kaldi's programs ($KALDI_BIN)"),
         ("--ours", HERE.parents[1] / "bin", "our programs (this checkout's bin/)"),
@@ -89,11 +99,16 @@ def main() -> None:
 
     # Each data folder gets its own cache, so that one's inputs never stand in for another's.
     data = args.data.resolve()
-    work = args.work.resolve() / f"{data.name}-{hashlib.sha256(bytes(data)).hexdigest()[:8]}"
+    digest = hashlib.sha256(bytes(data)).hexdigest()[:8]
+    work = args.work.resolve() / f"{data.name}-{digest}-{args.size}"
     work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(data, work, args.kaldi.resolve(), args.ours.resolve())
+    bench = resized(Bench(data, work, args.kaldi.resolve(), args.ours.resolve()), args.size)
 
-    rows = [format_row(job, bench.measure(job, args.repeats)) for job in jobs]
+    rows = []
+    for job in jobs:
+        timed = replace(job, kaldi={}) if args.ours_only else job
+        rows.append(format_row(job, bench.measure(timed, args.repeats, not args.no_warm_up)))
+        progress(rows[-1])
     print(HEADER, *rows, LEGEND.format(repeats=args.repeats), sep="\n")
 
 
