@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kaldi_py.backend.arrays import F64
+from kaldi_py.backend.pool import map_in_order
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.executor import Execution
-from kaldi_py.train.nnet3_minibatch import Minibatch, Score
+from kaldi_py.train.nnet3_minibatch import Minibatch, Score, Share
 
 
 @dataclass
@@ -21,14 +22,27 @@ class Diagnostics:
     """Two rows: the weight of each class's frames that were classified rightly, and of all."""
 
 
-def diagnose(minibatches: Iterable[Minibatch], with_accuracy: bool) -> Diagnostics:
+def diagnose(minibatches: Iterable[Minibatch], with_accuracy: bool, on_gpu: bool) -> Diagnostics:
     """Components stay in the mode that the graph was lowered with."""
-    found, run = Diagnostics(), Run(training=True)
-    for minibatch in minibatches:
-        with np.errstate(all="ignore"):
-            outputs = Execution(minibatch.computation, run).forward(minibatch.inputs)
-            for name, targets in minibatch.targets.items():
-                found.objectives[name].add(float(targets.objective(outputs[name])), targets.weight)
-                if with_accuracy:
-                    found.classes[name] += targets.weights_by_class(outputs[name])
+
+    @np.errstate(all="ignore")
+    def score(numbered: tuple[int, Share]) -> list[tuple[str, Score, F64 | None]]:
+        seed, share = numbered
+        outputs = Execution(share.computation, Run(training=True, seed=seed)).forward(share.inputs)
+        return [
+            (
+                name,
+                Score(float(targets.objective(outputs[name])), targets.weight),
+                targets.weights_by_class(outputs[name]) if with_accuracy else None,
+            )
+            for name, targets in share.targets.items()
+        ]
+
+    found = Diagnostics()
+    shares = enumerate(share for minibatch in minibatches for share in minibatch.shares)
+    for scores in (map if on_gpu else map_in_order)(score, shares):
+        for name, one, classes in scores:
+            found.objectives[name].add(one.objective, one.weight)
+            if classes is not None:
+                found.classes[name] += classes
     return found

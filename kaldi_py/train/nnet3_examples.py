@@ -42,6 +42,14 @@ class NodeRows:
     """(n, t, x) of each row."""
     matrix: "F32 | SparseRows"
 
+    def between(self, first: int, end: int) -> "NodeRows":
+        matrix = self.matrix
+        if not isinstance(matrix, SparseRows):
+            return NodeRows(self.indexes[first:end], matrix[first:end])
+        kept, shape = slice(*matrix.row.searchsorted([first, end])), (end - first, matrix.shape[1])
+        part = SparseRows(shape, matrix.row[kept] - first, matrix.column[kept], matrix.values[kept])
+        return NodeRows(self.indexes[first:end], part)
+
 
 Nnet3Example = dict[str, NodeRows]
 """By node name. After nnet3-merge-egs, one example is a minibatch."""

@@ -1,5 +1,6 @@
 """Fits nnet3 examples to a network, and scores the network's outputs against them."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from kaldi_py.train.tally import Tally
 
 MAX_TIME = 1 << 30
 EARLIEST, LATEST = -(2**31), 2**31 - 1
+# With fewer products than this in an average node, threads mostly wait for the interpreter.
+_LEAST_PRODUCTS = 1 << 22
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Targets:
     is_quadratic: bool
     weight: float
     """The number of frames that the objective is averaged over."""
+    is_one_hot: bool
+    """Whether the matrix is sparse, with one entry in each row."""
 
     def objective(self, output: F32) -> Array:
         """Return the sum over frames, on the output's device. More is better."""
@@ -62,22 +67,36 @@ class Targets:
 
     def weights_by_class(self, output: F32) -> F64:
         """Return two rows: each class's frames where it is the best output, and all its frames."""
-        targets = dense(self.matrix)
-        xp, best, weights = array_module(output), targets.argmax(axis=1), targets.sum(axis=1)
+        xp, (best, weights) = array_module(output), self._best_classes()
         sums = [weights * (output.argmax(axis=1) == best), weights]
         return np.stack([to_host(xp.bincount(best, w, output.shape[1])) for w in sums])
+
+    def _best_classes(self) -> tuple[I32, F32]:
+        """Return each row's heaviest column, and the row's sum."""
+        targets = self.matrix
+        if isinstance(targets, SparseRows) and self.is_one_hot:
+            return targets.column, targets.values
+        targets = dense(targets)
+        return targets.argmax(axis=1), targets.sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Share:
+    """Some of a minibatch's sequences, for one thread."""
+
+    computation: Computation
+    inputs: dict[str, F32]
+    targets: dict[str, Targets]
 
 
 @dataclass(frozen=True)
 class Minibatch:
     key: str
-    computation: Computation
-    inputs: dict[str, F32]
-    targets: dict[str, Targets]
+    shares: list[Share]
     num_sequences: int
-
-    def num_frames(self) -> int:
-        return max(targets.matrix.shape[0] for targets in self.targets.values())
+    num_frames: int
+    is_large: bool
+    """Whether it is enough work for several threads."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +113,10 @@ class DerivTimes:
 
 
 class MinibatchMaker:
-    """Without `deriv_times`, the computations have no backward pass."""
+    """Without `deriv_times`, the computations have no backward pass.
+
+    A large minibatch is cut into as many as `threads` shares.
+    """
 
     def __init__(
         self,
@@ -102,10 +124,14 @@ class MinibatchMaker:
         objectives: dict[str, str],
         device: Device,
         deriv_times: DerivTimes | None = None,
+        threads: int = 1,
     ) -> None:
         self._graph, self._objectives, self._device = graph, objectives, device
         self._deriv_times = deriv_times
         self._compile = CachingCompiler(graph)
+        # A step of a recurrence has too few rows to cut.
+        self._threads = 1 if any(group.delays for group in graph.structure().groups) else threads
+        self._weights_per_node = sum(p.stored.size for p in graph.parameters()) / len(graph.nodes)
 
     def stream(
         self, examples: Iterable[tuple[str, Nnet3Example]], tally: Tally
@@ -123,18 +149,25 @@ class MinibatchMaker:
     def _make(self, key: str, example: Nnet3Example) -> Minibatch:
         for name, rows in example.items():
             self._check(name, rows)
+        outputs = [rows for name, rows in example.items() if name in self._objectives]
+        if len(outputs) in (0, len(example)):
+            raise BadItem(f"it has no {'input' if outputs else 'output'}")
+        sequences = 1 + max(int(rows.indexes[:, 0].max()) for rows in outputs)
+        products = self._weights_per_node * max(len(rows.indexes) for rows in example.values())
+        worth = int(products // _LEAST_PRODUCTS)
+        shares = [self._share(part) for part in _cut(example, sequences, min(worth, self._threads))]
+        frames = max(len(rows.indexes) for rows in outputs)
+        return Minibatch(key, shares, sequences, frames, is_large=worth > 1)
+
+    def _share(self, example: Nnet3Example) -> Share:
         outputs = {name: rows for name, rows in example.items() if name in self._objectives}
         inputs = {name: rows for name, rows in example.items() if name not in outputs}
-        if not (inputs and outputs):
-            raise BadItem(f"it has no {'output' if inputs else 'input'}")
         computation = self._computation(inputs, outputs)
         on_device = self._device.upload({name: rows.matrix for name, rows in example.items()})
-        return Minibatch(
-            key,
+        return Share(
             computation,
             {name: dense(on_device[name]) for name in inputs},
             {name: self._targets(name, rows, on_device[name]) for name, rows in outputs.items()},
-            num_sequences=1 + max(int(rows.indexes[:, 0].max()) for rows in outputs.values()),
         )
 
     def _check(self, name: str, rows: NodeRows) -> None:
@@ -169,7 +202,30 @@ class MinibatchMaker:
     def _targets(self, name: str, rows: NodeRows, on_device: "F32 | SparseRows") -> Targets:
         is_quadratic = self._objectives[name] == "quadratic"
         weight = len(rows.indexes) if is_quadratic else _values(rows.matrix).sum(dtype=np.float64)
-        return Targets(on_device, is_quadratic, float(weight))
+        matrix, count = rows.matrix, len(rows.indexes)
+        is_one_hot = isinstance(matrix, SparseRows) and np.array_equal(matrix.row, np.arange(count))
+        return Targets(on_device, is_quadratic, float(weight), is_one_hot)
+
+
+def _cut(example: Nnet3Example, sequences: int, count: int) -> list[Nnet3Example]:
+    """Cut it by sequence, if all are alike: the shares then run the same commands."""
+    count = min(count, sequences)
+    if count < 2 or not all(_is_regular(rows.indexes, sequences) for rows in example.values()):
+        return [example]
+    return [
+        {
+            name: rows.between(*(len(rows.indexes) // sequences * n for n in ends))
+            for name, rows in example.items()
+        }
+        for ends in itertools.pairwise(sequences * k // count for k in range(count + 1))
+    ]
+
+
+def _is_regular(indexes: I32, sequences: int) -> bool:
+    if len(indexes) % sequences:
+        return False
+    steps = np.diff(indexes.reshape(sequences, -1, 3), axis=0)
+    return bool((steps == (1, 0, 0)).all() and not indexes[: len(indexes) // sequences, 0].any())
 
 
 def _values(matrix: "F32 | SparseRows") -> F32:

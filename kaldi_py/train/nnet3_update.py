@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 
 _LAST_EAGER_REFRESH = 10
 
+Blocks = Sequence[Rows]
+"""A matrix's rows, in the pieces that threads made them in. Sparse rows come in one piece."""
+
 
 class _Side(OnlinePreconditioner):
     """The Fisher estimate of a layer's inputs or of its derivatives, on nnet3's schedule."""
@@ -40,34 +43,47 @@ class _Side(OnlinePreconditioner):
         return 1 / history if history > 0 else super()._share_of_new(count)
 
     def prepare(
-        self, rows: Rows, count: int, other_dim: int, frozen: bool
-    ) -> tuple[Rows, F32 | None, Array]:
+        self, blocks: Blocks, count: int, other_dim: int, frozen: bool
+    ) -> tuple[Blocks, F32 | None, Array]:
         """Return (rows, basis, scale) that precondition as scale * rows @ (I - basis @ basis.T).
 
         The basis is left for the caller to apply to the gradient, whose other side has `other_dim`,
         if that is less work than applying it to the rows. Otherwise it is None.
         """
-        if not self._rank or rows.shape[1] == 1:
-            return rows, None, 1.0
-        estimate = self._current(rows, count)
-        is_sparse = isinstance(rows, SparseMatrix)
-        along = rows.times(estimate.basis) if is_sparse else rows @ estimate.basis
+        if not self._rank or blocks[0].shape[1] == 1:
+            return blocks, None, 1.0
         late = self._calls - _LAST_EAGER_REFRESH
-        if not frozen and (late <= 0 or late % self._settings.update_period == 0):
-            self._refresh(estimate, rows, along, count)
+        refreshes = not frozen and (late <= 0 or late % self._settings.update_period == 0)
+        # Only a first estimate and a refresh look at the rows.
+        sample = _stacked(blocks) if refreshes or not self._calls else blocks[0]
+        estimate = self._current(sample, count)
         self._calls += 1
+        basis, is_sparse = estimate.basis, isinstance(sample, SparseMatrix)
+        parts = [rows.times(basis) if is_sparse else rows @ basis for rows in blocks]
+        along, before = _stacked(parts), _energy(blocks)
+        if refreshes:
+            self._refresh(estimate, sample, along, count)
 
-        xp, basis = array_module(along), estimate.basis
-        before = squared_row_norms(rows).sum()
-        if is_sparse or len(rows) > 2 * other_dim:
+        xp = array_module(along)
+        if is_sparse or len(along) > 2 * other_dim:
             lost = xp.einsum("ij,ij->j", along, along) @ estimate.lost
             # The floor is what rows along the most shrunken axis would keep.
             after = xp.maximum(before - lost, before * (1 - estimate.shrink.max()) ** 2)
         else:
-            rows = rows.copy()
-            add_product(rows, along, basis.T, -1.0)
-            after, basis = squared_row_norms(rows).sum(), None
-        return rows, basis, xp.sqrt(before / xp.maximum(after, 1e-300))
+            blocks = [rows.copy() for rows in blocks]
+            for rows, part in zip(blocks, parts, strict=True):
+                add_product(rows, part, basis.T, -1.0)
+            after, basis = _energy(blocks), None
+        return blocks, basis, xp.sqrt(before / xp.maximum(after, 1e-300))
+
+
+def _stacked(blocks: Blocks) -> Rows:
+    return blocks[0] if len(blocks) == 1 else array_module(blocks[0]).concatenate(blocks)
+
+
+def _energy(blocks: Blocks) -> Array:
+    first, *others = (squared_row_norms(rows).sum() for rows in blocks)
+    return sum(others, first)
 
 
 class _NaturalGradient:
@@ -80,14 +96,13 @@ class _NaturalGradient:
     def of_gradient(self, gradient: F32, frozen: bool) -> tuple[F32, Array]:
         """Return the preconditioned gradient, as a matrix and a scale."""
         height, width = gradient.shape
-        rows, _, in_scale = self._in.prepare(gradient, height, height, frozen)
-        columns: F32
-        columns, _, out_scale = self._out.prepare(rows.T.copy(), width, width, frozen)
+        (rows,), _, in_scale = self._in.prepare([gradient], height, height, frozen)
+        (columns,), _, out_scale = self._out.prepare([rows.T.copy()], width, width, frozen)
         return columns.T.copy(), in_scale * out_scale
 
-    def of_frames(self, inputs: F32, derivs: Rows, frozen: bool) -> tuple[F32, Array]:
+    def of_frames(self, inputs: Blocks, derivs: Blocks, frozen: bool) -> tuple[F32, Array]:
         """Return the gradient of the preconditioned rows, as a matrix and a scale."""
-        count, height, width = len(inputs), derivs.shape[1], inputs.shape[1]
+        count, height, width = sum(map(len, inputs)), derivs[0].shape[1], inputs[0].shape[1]
         inputs, in_basis, in_scale = self._in.prepare(inputs, count, height, frozen)
         derivs, out_basis, out_scale = self._out.prepare(derivs, count, width, frozen)
         gradient = _gradient(inputs, derivs)
@@ -98,10 +113,13 @@ class _NaturalGradient:
         return gradient, in_scale * out_scale
 
 
-def _gradient(inputs: F32, derivs: Rows) -> F32:
-    gradient = array_module(inputs).zeros((derivs.shape[1], inputs.shape[1]), np.float32)
-    add_transposed_product(gradient, derivs, inputs)
-    return gradient
+def _gradient(inputs: Blocks, derivs: Blocks, total: F32 | None = None) -> F32:
+    if total is None:
+        shape = derivs[0].shape[1], inputs[0].shape[1]
+        total = array_module(inputs[0]).zeros(shape, np.float32)
+    for x, deriv in zip(inputs, derivs, strict=True):
+        add_transposed_product(total, deriv, x)
+    return total
 
 
 class DeltaUpdate(UpdateRule):
@@ -125,15 +143,17 @@ class DeltaUpdate(UpdateRule):
         self._times_component_limited: Counter[str] = Counter()
 
     def __call__(self, parameter: Parameter, inputs: F32, derivs: Rows) -> None:
+        self.take(parameter, [inputs], [derivs])
+
+    def take(self, parameter: Parameter, inputs: Blocks, derivs: Blocks) -> None:
+        """Threads may call this at once, for different parameters."""
         if parameter not in self._learning:
             return
         natural = self._natural.get(parameter)
         if natural and not natural.acts_on_gradient:
             self._add_step(parameter, *natural.of_frames(inputs, derivs, self.frozen))
-        elif parameter in self._gradients:
-            add_transposed_product(self._gradients[parameter], derivs, inputs)
         else:
-            self._gradients[parameter] = _gradient(inputs, derivs)
+            self._gradients[parameter] = _gradient(inputs, derivs, self._gradients.get(parameter))
 
     def decay(self, factor: float) -> None:
         """Add the gradient of each component's L2 penalty, times `factor`."""

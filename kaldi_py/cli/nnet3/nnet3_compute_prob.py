@@ -9,6 +9,7 @@ from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.nnet3._engine_options import engine_options, without_effect
 from kaldi_py.io.tables import read_table
+from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.train.nnet3_diagnostics import diagnose
@@ -54,11 +55,13 @@ def main(
     """
     _, network = read_model_of(Nnet3, raw_model_in)
     graph = network.lower(batchnorm_test=batchnorm_test_mode, dropout_test=dropout_test_mode)
+    if batchnorm_test_mode and dropout_test_mode:
+        graph = freeze(graph, *network.objectives)
     graph.move_to(device := select_device(use_gpu))
     examples = progress(read_table(training_examples_in, NNET3_EXAMPLE), "minibatches")
     tally = Tally(training_examples_in, raw_model_in)
     minibatches = MinibatchMaker(graph, network.objectives, device).stream(examples, tally)
-    found = diagnose(minibatches, compute_accuracy)
+    found = diagnose(minibatches, compute_accuracy, device.is_gpu)
     tally.finish()
 
     for name, score in found.objectives.items():

@@ -47,11 +47,11 @@ class BatchNorm(TwoModes):
 
     def train_forward(self, x: F32, step: Step) -> F32:
         count = x.size // self.block_dim
-        total, squares = column_moments(x, x, self.block_dim)
+        total, squares = sums = column_moments(x, x, self.block_dim)
         if step.run.statistics is not None:
             accumulate(step.run.statistics, self.name, count=count, value=total, squares=squares)
-        mean = total / count
-        scales, offsets = self._transform(mean, squares / count - mean * mean)
+        mean, mean_square = step.run.mean(sums, count)
+        scales, offsets = self._transform(mean, mean_square - mean * mean)
         y = scale_and_shift(x, scales, offsets)
         step.memo = scales, y
         return y
@@ -62,7 +62,7 @@ class BatchNorm(TwoModes):
             # Through the moments, rows with no derivative of their own still get one.
             y_deriv = array_module(y).pad(y_deriv, ((0, len(y) - len(y_deriv)), (0, 0)))
         count = y.size // self.block_dim
-        means = (column_moments(y_deriv, y, self.block_dim) / count).astype(np.float32)
+        means = step.run.mean(column_moments(y_deriv, y, self.block_dim), count).astype(np.float32)
         means[1] /= self.target_rms**2
         _project(count, y, scales, means, self.block_dim, y_deriv)
         return y_deriv

@@ -37,7 +37,7 @@ class Linear(Component):
 
     def propagate(self, x: F32, step: Step) -> F32:
         if learns(self.weights, step):
-            step.memo = x.copy()
+            step.memo = x if step.run.update_only_reads else x.copy()
         return x @ self.weights.values.T
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32 | None:
