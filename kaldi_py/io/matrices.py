@@ -2,7 +2,8 @@
 
 kaldiio gets exactly the bytes of one object whose header and size have been checked here, so it
 never unpickles an entry and never shortens a cut one. Its text reader is not used: it takes a
-matrix whose first value is whole for a matrix of integers.
+matrix whose first value is whole for a matrix of integers. Its text writer is used for
+float64 alone: it takes nearly four times as long as Kaldi's.
 """
 
 import io
@@ -16,6 +17,7 @@ from kaldiio import matio
 from kaldiio.compression_header import kAutomaticMethod
 
 from kaldi_py.errors import KaldiError
+from kaldi_py.io.decimals import format_rows
 from kaldi_py.io.tokens import Reader, Writer, quote
 
 log = logging.getLogger(__name__)
@@ -69,15 +71,14 @@ def read_matrix(reader: Reader, text_dtype: type = np.float32) -> np.ndarray:
     """Read a matrix at the precision of its binary form."""
     if reader.binary:
         return _read_binary(reader, "matrix").values()
-    rows = [row for line in re.split(rb"[\n;]", reader.bracketed()) if (row := line.split())]
-    for number, row in enumerate(rows):
-        if len(row) != len(rows[0]):
-            raise reader.error(
-                f"row {number} of a matrix has {len(row)} values, but row 0 has {len(rows[0])}"
-            )
-    if not rows:
+    text = reader.bracketed()
+    lines = [line for line in text.replace(b";", b"\n").split(b"\n") if line.strip()]
+    if not lines:
         return np.zeros((0, 0), text_dtype)
-    return np.stack([reader.parse(row, text_dtype) for row in rows])
+    try:
+        return np.loadtxt(lines, text_dtype, comments=None, ndmin=2, encoding="latin-1")
+    except ValueError as error:
+        raise reader.error(f"in a matrix, {str(error).partition(';')[0].rstrip('.')}") from None
 
 
 def read_vector(reader: Reader, text_dtype: type = np.float32) -> np.ndarray:
@@ -91,9 +92,12 @@ def write_array(writer: Writer, values: np.ndarray) -> None:
     """Write a float32 or float64 matrix or vector."""
     if writer.binary:
         StoredMatrix.of(values).write(writer)
+    elif values.size and values.dtype == np.float32:
+        rows = format_rows(np.atleast_2d(values))
+        writer.write(b" [%b]\n" % rows if values.ndim == 2 else b" [ %b]\n" % rows.lstrip())
     elif values.size:
         text = io.BytesIO()
-        matio.write_array_ascii(text, values, ".7g" if values.dtype == np.float32 else ".15g")
+        matio.write_array_ascii(text, values, ".15g")
         writer.write(text.getvalue())
     else:
         writer.write(b" [ ]\n")
