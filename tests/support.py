@@ -1,18 +1,26 @@
 """What tests of several areas share."""
 
+import importlib.util
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from kaldi_py.nnet.model import read_model
 
 ROOT = Path(__file__).resolve().parents[1]
 DIGITS = ROOT / "egs/digits/s5/data"
+
+needs_mpi = pytest.mark.skipif(
+    not (os.environ.get("CI") or (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py"))),
+    reason="needs mpiexec and mpi4py",
+)
 
 
 @dataclass(frozen=True)

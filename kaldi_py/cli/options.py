@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 MAX_THREADS = 1024
 
 
-class _IntegerList(click.ParamType):
+class IntegerList(click.ParamType):
     name = "string"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:
@@ -53,7 +53,7 @@ binary = flag("--binary", True, "Write output in binary mode.")
 silence_phones = click.option(
     "--silence-phones",
     default=(),
-    type=_IntegerList(),
+    type=IntegerList(),
     help="Colon-separated ids of the silence phones, such as 1:2:3.",
 )
 one_silence_class = flag(

@@ -15,6 +15,7 @@ MAX_TOKEN_BYTES = 4096
 _CHUNK_BYTES = 1 << 16
 _MAX_READ_BYTES = 1 << 24
 _TOKEN = re.compile(rb"\S{0,%d}" % (MAX_TOKEN_BYTES + 1))
+_WHOLE_TOKEN = re.compile(rb"\s*+(\S{1,%d}+)(?:[ \t]|(?=\s))" % MAX_TOKEN_BYTES)
 _SPACE = re.compile(rb"\s*")
 _SIZED_INT = np.dtype([("size", "i1"), ("value", "<i4")])
 
@@ -137,6 +138,9 @@ class Reader:
         return os.fsdecode(self._peek_word())
 
     def token(self) -> str:
+        if match := _WHOLE_TOKEN.match(self._buffer, self._at):
+            self._at = match.end()
+            return os.fsdecode(match[1])
         if not (word := self._peek_word()):
             raise self.cut_short()
         self._at += len(word)

@@ -1,10 +1,12 @@
 """The processes that train one model together. Without MPI, there is one."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from kaldi_py.backend.arrays import F32, array_module, to_host
 from kaldi_py.nnet.parameters import Parameter
@@ -58,7 +60,13 @@ class MpiCluster(Cluster):
         self._world = MPI.COMM_WORLD
         self._interval = interval
         self.rank, self.size = self._world.rank, self._world.size
-        self.local_rank = self._world.Split_type(MPI.COMM_TYPE_SHARED).rank
+        machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank = machine.rank
+        # A launcher that binds no cores would let each rank start a BLAS thread on every one.
+        cores = os.sched_getaffinity(0)
+        share = len(cores) // sum(bool(cores & other) for other in machine.allgather(cores))
+        blas = ThreadpoolController().select(user_api="blas")
+        blas.limit(limits=max(1, min([share, *(lib["num_threads"] for lib in blas.info())])))
 
     def own(self, specifier: str) -> str:
         return specifier.replace("JOB", str(self.rank + 1))

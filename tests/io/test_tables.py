@@ -134,7 +134,7 @@ def test_a_cut_archive_never_gives_a_shorter_value(tmp_path):
         (b"\0BFM \4\xff\xff\xff\x7f\4\xff\xff\xff\x7f", "cut short"),
         (b"\0BPKL" + pickle.dumps([1.0]), "expected a matrix"),
         (b"PKL" + pickle.dumps([1.0]), r"expected \["),
-        (b"[ 1 2\n 3 ]", "row 1 of a matrix has 1 values"),
+        (b"[ 1 2\n 3 ]", "columns changed from 2 to 1 at row 2"),
     ],
 )
 def test_bad_entries_are_named(tmp_path, entry, cause):

@@ -1,20 +1,13 @@
 """Two ranks on this host."""
 
-import importlib.util
-import os
-import shutil
-
 import numpy as np
 import pytest
-from support import objective, relative_error, trained_weights
+from support import needs_mpi, objective, relative_error, trained_weights
 
 TRAIN = "nnet-train-discriminative-parallel"
 RANKS = f"mpiexec -n 2 {TRAIN} --mpi"
 
-pytestmark = pytest.mark.skipif(
-    not (os.environ.get("CI") or (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py"))),
-    reason="needs mpiexec and mpi4py",
-)
+pytestmark = needs_mpi
 
 
 @pytest.fixture(autouse=True)
