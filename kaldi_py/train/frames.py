@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, pairwise
 
@@ -53,14 +53,14 @@ class FrameTrainer:
         self._run = Run(self.rule, training=bool(options), seed=seed + cluster.rank)
         self._compiled: dict[tuple[int, ...], Computation] = {}
 
-    def transformed(self, utterances: Iterable[Frames]) -> Iterator[Frames]:
-        """Move utterances to the device, and apply the feature transform."""
-        for utterance in map(self.device.upload, utterances):
-            if self._transform:
-                computation = self._compile(self._transform, (len(utterance),), learns=False)
-                features = Execution(computation, self._run).forward({INPUT: utterance.features})
-                utterance = replace(utterance, features=features[OUTPUT])
-            yield utterance
+    def transformed(self, utterance: Frames) -> Frames:
+        """Move an utterance to the device, and apply the feature transform."""
+        utterance = self.device.upload(utterance)
+        if not self._transform:
+            return utterance
+        computation = self._compile(self._transform, (len(utterance),), learns=False)
+        features = Execution(computation, self._run).forward({INPUT: utterance.features})
+        return replace(utterance, features=features[OUTPUT])
 
     def train(self, minibatches: Iterable[Frames], report_frames: int) -> None:
         """Make one pass, and leave the result in the network and every rank's sums in the loss."""

@@ -1,6 +1,6 @@
 """Turns a stream of utterances into minibatches: of shuffled frames, or of parallel streams."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from kaldi_py.backend.arrays import F32, array_module, to_host
 from kaldi_py.io.posteriors import Posterior
 
-STREAM_BUFFER_BYTES = 1 << 30
+STREAM_BUFFER_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,12 @@ class Frames:
         return Frames(features, targets, xp.concatenate([part.weights for part in parts]))
 
 
+Prepare = Callable[[Frames], Frames]
+"""Makes an utterance ready for the network, which may make it many times larger."""
+
+
 def shuffled_frames(
-    utterances: Iterable[Frames], size: int, capacity: int, seed: int | None
+    utterances: Iterable[Frames], prepare: Prepare, size: int, capacity: int, seed: int | None
 ) -> Iterator[Frames]:
     """Yield minibatches of `size` frames; only the last may be smaller. No seed, no shuffling.
 
@@ -86,7 +90,7 @@ def shuffled_frames(
 
     count = 0
     for utterance in utterances:
-        held.append(utterance)
+        held.append(prepare(utterance))
         if (count := count + len(utterance)) > max(capacity, size):
             yield from drain(at_end=False)
             count = sum(map(len, held))
@@ -95,7 +99,11 @@ def shuffled_frames(
 
 
 def parallel_streams(
-    utterances: Iterable[Frames], max_streams: int, max_frames: float, seed: int | None
+    utterances: Iterable[Frames],
+    prepare: Prepare,
+    max_streams: int,
+    max_frames: float,
+    seed: int | None,
 ) -> Iterator[Frames]:
     """Yield whole utterances of similar length side by side, padded with frames of weight 0.
 
@@ -110,14 +118,14 @@ def parallel_streams(
                 groups.append([])
             groups[-1].append(utterance)
         for number in rng.permutation(len(groups)) if rng else range(len(groups)):
-            yield _side_by_side(groups[number])
+            yield _side_by_side([prepare(utterance) for utterance in groups[number]])
 
 
 def _fillings(utterances: Iterable[Frames]) -> Iterator[list[Frames]]:
     held, size = [], 0
     for utterance in utterances:
         held.append(utterance)
-        size += utterance.features.nbytes + 2 * utterance.targets.ids.nbytes
+        size += utterance.features.nbytes + 2 * utterance.targets.ids.nbytes + 8 * len(utterance)
         if size > STREAM_BUFFER_BYTES:
             yield held
             held, size = [], 0

@@ -162,13 +162,13 @@ def test_every_frame_is_used_once_with_its_own_targets(seed):
     ]
     size, capacity, everything = rng.integers(1, 40), rng.integers(80), list(range(lengths.sum()))
 
-    batches = [frame_numbers(b) for b in shuffled_frames(data, size, capacity, seed)]
+    batches = [frame_numbers(b) for b in shuffled_frames(data, CPU.upload, size, capacity, seed)]
     assert {len(batch) for batch in batches[:-1]} <= {size}
     assert sorted(order := np.concatenate(batches).tolist()) == everything != order
-    in_order = [frame_numbers(b) for b in shuffled_frames(data, size, capacity, None)]
+    in_order = [frame_numbers(b) for b in shuffled_frames(data, CPU.upload, size, capacity, None)]
     assert np.concatenate(in_order).tolist() == everything
 
-    streams = list(parallel_streams(data, 3, 100, seed))
+    streams = list(parallel_streams(data, CPU.upload, 3, 100, seed))
     assert all(len(batch) <= 100 and len(batch.lengths) <= 3 for batch in streams)
     assert sorted(np.concatenate([frame_numbers(b) for b in streams])) == everything
 
@@ -197,7 +197,7 @@ def test_the_flat_gradient_is_the_slope_of_the_weighted_loss(init, layer, object
         )
         for n in (5, 2)
     ]
-    (batch,) = parallel_streams(data, 2, 100, None)
+    (batch,) = parallel_streams(data, CPU.upload, 2, 100, None)
 
     def run(values):
         net.set_flat(values)

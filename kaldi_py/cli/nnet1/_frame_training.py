@@ -17,7 +17,7 @@ from kaldi_py.io.streams import check_writable
 from kaldi_py.train.frame_losses import FrameLoss
 from kaldi_py.train.frame_tables import FrameTables
 from kaldi_py.train.frames import FrameTrainer
-from kaldi_py.train.randomizer import Frames
+from kaldi_py.train.randomizer import Frames, Prepare
 from kaldi_py.train.sgd import SgdOptions
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ trainer_options = options.together(
 
 
 def train(
-    batch: Callable[[Iterable[Frames]], Iterable[Frames]],
+    batch: Callable[[Iterable[Frames], Prepare], Iterable[Frames]],
     *,
     randomize: bool,
     max_frames: float,
@@ -93,8 +93,8 @@ def train(
 
         log.info("%s STARTED", mode)
         start = time.perf_counter()
-        utterances = trainer.transformed(read_ahead(tables.read(whole), _UTTERANCES_AHEAD))
-        trainer.train(progress(batch(utterances), "minibatches"), loss_report_frames)
+        minibatches = batch(read_ahead(tables.read(whole), _UTTERANCES_AHEAD), trainer.transformed)
+        trainer.train(progress(minibatches, "minibatches"), loss_report_frames)
         tables.finish(cluster)
         seconds = time.perf_counter() - start
         if not cluster.is_leader:

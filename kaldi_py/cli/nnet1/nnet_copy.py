@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 @click.option(
     "--from-parallel-component",
     default=(),
-    type=options._IntegerList(),
+    type=options.IntegerList(),
     help="Take a nested network: 3 is the third in the first <ParallelComponent>, and 2:3 the "
     "third in component 2.",
 )

@@ -13,7 +13,7 @@ from kaldi_py.nnet.nnet1.types import MAX_FLOAT
 @click.option(
     "--components",
     default=(),
-    type=options._IntegerList(),
+    type=options.IntegerList(),
     help="Colon-separated components, numbered from 1 as by nnet-info; all if empty.",
 )
 @click.option("--coef", default=1.0, type=NOT_NEGATIVE, help="Multiplies the next two.")

@@ -9,6 +9,7 @@ from numpy import float32
 from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.base import Activations, Component, Step
+from kaldi_py.nnet.components.exponential import exp_of_negative
 from kaldi_py.nnet.parameters import Parameter
 
 _RELU, _TANH, _SIGMOID = range(3)
@@ -24,10 +25,10 @@ class _Activation(Component):
         self.input_dim = self.output_dim = dim
 
     @abstractmethod
-    def apply(self, x: F32) -> F32: ...
+    def apply(self, x: F32, in_place: bool) -> F32: ...
 
     def propagate(self, x: F32, step: Step) -> F32:
-        y = self.apply(x)
+        y = self.apply(x, step.may_overwrite)
         if step.run.activations is not None:
             step.run.count(step.node, self.sums(y))
         return y
@@ -46,29 +47,26 @@ class _Activation(Component):
 class Relu(_Activation):
     kind = _RELU
 
-    def apply(self, x: F32) -> F32:
-        y = array_module(x).empty_like(x)
-        _rectify(len(x), x, self.output_dim, y)
+    def apply(self, x: F32, in_place: bool) -> F32:
+        y = x if in_place else array_module(x).empty_like(x)
+        _rectify(len(x), x, self.output_dim, in_place, y)
         return y
 
 
 class Tanh(_Activation):
     kind = _TANH
 
-    def apply(self, x: F32) -> F32:
-        return array_module(x).tanh(x)
+    def apply(self, x: F32, in_place: bool) -> F32:
+        return array_module(x).tanh(x, out=x if in_place else None)
 
 
 class Sigmoid(_Activation):
     kind = _SIGMOID
 
-    def apply(self, x: F32) -> F32:
-        xp = array_module(x)
-        y = xp.negative(x)
-        with np.errstate(over="ignore"):
-            xp.exp(y, out=y)
-        y += 1
-        return xp.reciprocal(y, out=y)
+    def apply(self, x: F32, in_place: bool) -> F32:
+        y = x if in_place else array_module(x).empty_like(x)
+        _sigmoid(len(x), x, self.output_dim, in_place, y)
+        return y
 
 
 class ParametricRelu(Component):
@@ -106,10 +104,19 @@ def _slope(y: float32, kind: int) -> float32:
 
 
 @kernel
-def _rectify(row: int, x: F32, dim: int, y: F32) -> None:
+def _rectify(row: int, x: F32, dim: int, in_place: Const, y: F32) -> None:
     for j in range(lane(), dim, lanes()):
-        value = x[row * dim + j]
+        # A loop that reads and writes the same memory by two names is not vectorised.
+        value = y[row * dim + j] if in_place else x[row * dim + j]
         y[row * dim + j] = float32(0) if value < 0 else value
+
+
+@kernel
+def _sigmoid(row: int, x: F32, dim: int, in_place: Const, y: F32) -> None:
+    for j in range(lane(), dim, lanes()):
+        value = y[row * dim + j] if in_place else x[row * dim + j]
+        odds = exp_of_negative(value if value < 0 else -value)
+        y[row * dim + j] = (odds if value < 0 else float32(1)) / (float32(1) + odds)
 
 
 @kernel

@@ -6,9 +6,10 @@ from math import log
 
 from numpy import float32
 
-from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
+from kaldi_py.nnet.components.exponential import exp_of_negative
 
 
 class Softmax(Component):
@@ -19,11 +20,9 @@ class Softmax(Component):
         self.floor = floor
 
     def propagate(self, x: F32, step: Step) -> F32:
-        xp = array_module(x)
-        y = x - x.max(axis=1, keepdims=True)
-        xp.exp(y, out=y)
-        y *= 1 / y.sum(axis=1, keepdims=True)
-        return xp.maximum(y, self.floor, out=y) if self.floor else y
+        y = x if step.may_overwrite else array_module(x).empty_like(x)
+        _softmax(len(x), x, self.output_dim, x.max(axis=1), self.floor, step.may_overwrite, y)
+        return y
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
         y_deriv -= (y * y_deriv).sum(axis=1, keepdims=True)
@@ -81,15 +80,20 @@ def log_sum_exp(x: F32) -> F32:
     return largest[..., 0] + xp.log(xp.exp(x, out=x).sum(axis=-1))
 
 
-def _exp_of_negative(x: float32) -> float32:
-    """A Taylor series for x / 16, squared four times. It calls no library, so loops vectorise."""
-    x = (float32(-30) if x < float32(-30) else x) * float32(1 / 16)
-    y = float32(1)
-    for k in range(7):
-        y = float32(1) + y * x * float32(1 / (7 - k))
-    for _ in range(4):
-        y = y * y
-    return y
+@kernel
+def _softmax(
+    row: int, x: F32, dim: int, largest: F32, floor: float, in_place: Const, y: F32
+) -> None:
+    top = largest[row]
+    total = float32(0)
+    for j in range(lane(), dim, lanes()):
+        term = exp_of_negative((y[row * dim + j] if in_place else x[row * dim + j]) - top)
+        y[row * dim + j] = term
+        total += term
+    factor = float32(1) / block_sum(total)
+    for j in range(lane(), dim, lanes()):
+        share = y[row * dim + j] * factor
+        y[row * dim + j] = float32(floor) if share < float32(floor) else share
 
 
 @kernel
@@ -98,7 +102,7 @@ def _log_softmax(row: int, dim: int, largest: F32, y: F32) -> None:
     top = largest[row]
     total = float32(0)
     for j in range(lane(), dim, lanes()):
-        total += _exp_of_negative(y[row * dim + j] - top)
+        total += exp_of_negative(y[row * dim + j] - top)
     log_total = float32(log(block_sum(total)))
     for j in range(lane(), dim, lanes()):
         y[row * dim + j] = y[row * dim + j] - top - log_total

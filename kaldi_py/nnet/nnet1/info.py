@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.arrays import F32, to_host
 from kaldi_py.nnet.document import Record
 from kaldi_py.nnet.graph import INPUT
 from kaldi_py.nnet.nnet1.network import NAME, Nnet1
@@ -14,18 +14,24 @@ _BLOCK = 1 << 15
 
 
 def moments(values: F32) -> str:
-    xp, flat = array_module(values), values.ravel()
-    mean = float(flat.mean(dtype=np.float64))
-    sums = xp.zeros(3)
+    rows = np.atleast_2d(to_host(values))
+    least, most, count = float(rows.min()), float(rows.max()), rows.size
+    step = max(_BLOCK // rows.shape[1], 1)
+    blocks = [rows[start : start + step] for start in range(0, len(rows), step)]
+    # In this unit, fourth powers fit a float32.
+    unit = max(abs(least), abs(most)) or 1.0
+    sums = np.zeros(3)
     with np.errstate(all="ignore"):
-        for start in range(0, len(flat), _BLOCK):
-            centred = flat[start : start + _BLOCK] - np.float64(mean)
+        mean = least if least == most else sum(float(block.sum()) for block in blocks) / count
+        for block in blocks:
+            centred = ((block - mean) / unit).ravel()
             squares = centred * centred
-            sums += xp.stack([squares.sum(), (squares * centred).sum(), (squares * squares).sum()])
-        variance, third, fourth = np.array(sums.tolist()) / len(flat)
+            pairs = (centred, centred), (squares, centred), (squares, squares)
+            sums += [np.einsum("i,i", *pair) for pair in pairs]
+        variance, third, fourth = sums / count
         return (
-            f" ( min {float(flat.min()):g}, max {float(flat.max()):g}, mean {mean:g}, "
-            f"stddev {np.sqrt(variance):g}, skewness {third / variance**1.5:g}, "
+            f" ( min {least:g}, max {most:g}, mean {mean:g}, "
+            f"stddev {unit * np.sqrt(variance):g}, skewness {third / variance**1.5:g}, "
             f"kurtosis {fourth / variance**2 - 3:g} ) "
         )
 
