@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kaldi_py.nnet.graph import INPUT, Graph
+
 
 @dataclass(frozen=True)
 class Chunking:
@@ -25,6 +27,14 @@ class Chunk:
     """The frame of the features at time 0, where the first output is."""
     begin: int
     end: int
+
+
+def depends_on_chunks(graph: Graph, output: str) -> bool:
+    """Whether an output changes with where a chunk starts, or with context beyond the needed."""
+    structure = graph.structure()
+    used = structure.upstream([output])
+    pinned = {link.node for name in used for link in structure.links[name] if link.fixes_t}
+    return structure.has_choices or structure.sees_sequences or INPUT in structure.upstream(pinned)
 
 
 def cut(

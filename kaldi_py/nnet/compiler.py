@@ -5,7 +5,7 @@ same array is handed on, so such a chain costs nothing per frame and keeps the c
 """
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,11 +38,17 @@ from kaldi_py.nnet.rows import NO_ROWS, Rows
 from kaldi_py.nnet.structure import Group
 
 _CACHED = 64
+Rewrite = Callable[[Computation], None]
+"""A caller's own pass over the forward commands. It runs before the others."""
 
 
-def compile_request(graph: Graph, request: Request, optimize: bool = True) -> Computation:
+def compile_request(
+    graph: Graph, request: Request, optimize: bool = True, rewrite: Rewrite | None = None
+) -> Computation:
     """Without `optimize`, every input is copied, by index, and no matrix is released early."""
     computation = _Compiler(graph, request, optimize).computation
+    if rewrite:
+        rewrite(computation)
     if optimize:
         run_passes(computation)
     matrices = computation.matrices
@@ -58,10 +64,10 @@ def compile_request(graph: Graph, request: Request, optimize: bool = True) -> Co
 class CachingCompiler:
     """Compiles requests for one graph, and keeps the most recent ones on the device."""
 
-    def __init__(self, graph: Graph, device: Device = CPU) -> None:
+    def __init__(self, graph: Graph, device: Device = CPU, rewrite: Rewrite | None = None) -> None:
         @functools.lru_cache(_CACHED)
         def compile_once(keyed: _Keyed) -> Computation:
-            return device.upload(compile_request(graph, keyed.request))
+            return device.upload(compile_request(graph, keyed.request, rewrite=rewrite))
 
         self._compile = compile_once
 
@@ -174,7 +180,7 @@ class _Compiler:
             self._starts = plan.steps[node.name]
             self._in_step[node.name] = block = self._add_node(node, operations)
             operations.append(Store(self._whole[node.name], block))
-            stages.append(Stage(plan.steps[node.name].tolist(), operations))
+            stages.append(Stage(plan.steps[node.name], operations))
         self._in_step, self._starts = {}, None
         return Loop(stages)
 

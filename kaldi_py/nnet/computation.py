@@ -111,7 +111,7 @@ Operation = Gather | Pool | Propagate | Store
 class Stage:
     """One node's part of a loop. Step i works on the rows from starts[i] up to starts[i + 1]."""
 
-    starts: list[int]
+    starts: np.ndarray
     operations: list[Operation]
 
 

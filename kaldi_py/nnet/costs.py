@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+
 from kaldi_py.nnet.computation import (
     Computation,
     Gather,
@@ -78,7 +80,7 @@ class _Memory:
     def __init__(self, computation: Computation) -> None:
         self._matrices = computation.matrices
         self._step_rows = {
-            operation.target: max(b - a for a, b in zip(s.starts, s.starts[1:], strict=False))
+            operation.target: int(np.diff(s.starts).max())
             for loop in computation.forward
             if isinstance(loop, Loop)
             for s in loop.stages
@@ -93,7 +95,9 @@ class _Memory:
     def allocate(self, number: int, every_step: bool = False) -> int:
         matrix = self._matrices[number]
         rows = len(matrix.indexes)
-        self._sizes.append(4 * matrix.width * (rows if every_step else self._step_rows.get(number, rows)))
+        self._sizes.append(
+            4 * matrix.width * (rows if every_step else self._step_rows.get(number, rows))
+        )
         return len(self._sizes) - 1
 
     def hold(self, holder: tuple[str, int], allocation: int) -> None:

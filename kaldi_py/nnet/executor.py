@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, Array, array_module
+from kaldi_py.nnet import native_loop
 from kaldi_py.nnet.components.base import Run, Step
 from kaldi_py.nnet.computation import (
     Command,
@@ -52,10 +53,10 @@ class Execution:
         self._xp = array_module(next(iter(self._values.values()), np.zeros(0)))
         for command in computation.forward:
             if isinstance(command, Release):
-                del self._values[command.matrix]
-                continue
-            for operation, first, end in self._calls(command):
-                self._values[operation.target] = self._forward(operation, first, end)
+                self._values.pop(command.matrix, None)
+            elif not (isinstance(command, Loop) and self._run_natively(command)):
+                for operation, first, end in self._calls(command):
+                    self._values[operation.target] = self._forward(operation, first, end)
         values, self._values = self._values, {}
         self.kept = {name: values[matrix] for name, matrix in computation.kept.items()}
         return {name: values[matrix] for name, matrix in computation.outputs.items()}
@@ -84,13 +85,27 @@ class Execution:
             if name in computation.request.input_derivs
         }
 
+    def _run_natively(self, loop: Loop) -> bool:
+        """Run the loop in compiled code if that can be done, and return whether it was."""
+        run, operations = self._run, list(operations_of(loop))
+        observed = run.watch or run.statistics is not None or run.activations is not None
+        if (
+            self._xp is not np
+            or observed
+            or any(self._matrices[operation.target].has_deriv for operation in operations)
+            or not native_loop.can_run(op.node for op in operations if isinstance(op, Propagate))
+        ):
+            return False
+        self._values |= native_loop.run_loop(loop, self._matrices, self._values)
+        return True
+
     def _calls(
         self, command: Command, backward: bool = False
     ) -> Iterator[tuple[Operation, int, int]]:
         """Yield each operation to run, with its first row and the end of its rows."""
         if isinstance(command, Loop):
             order = slice(None, None, -1 if backward else 1)
-            stages = [(stage.starts, stage.operations[order]) for stage in command.stages[order]]
+            stages = [(s.starts.tolist(), s.operations[order]) for s in command.stages[order]]
             for step in range(command.steps)[order]:
                 for starts, operations in stages:
                     if (first := starts[step]) < (end := starts[step + 1]):

@@ -14,8 +14,10 @@ from kaldi_py.backend.arrays import F32, I64, to_host
 from kaldi_py.backend.device import CPU, Device, split_to_fit
 from kaldi_py.backend.pool import map_in_order
 from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.nnet import native_loop
 from kaldi_py.nnet.chunks import Chunk, Chunking, cut
 from kaldi_py.nnet.computation import Request
+from kaldi_py.nnet.descriptors import Node
 from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.indexes import index
@@ -28,6 +30,7 @@ _OUTPUT_FLOATS = 1 << 25
 """The most outputs that a batch of a recurrent network may hold back."""
 _RECURRENT_SEQUENCES = 128
 _SHORTEST_SEGMENT = 48
+_CACHED_WEIGHTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class Utterance:
     key: str
     features: F32
     vectors: dict[str, F32] = field(default_factory=dict)
-    """For each other input node, such as an i-vector, the one vector that holds throughout. With
-    chunking it may be a matrix: a chunk then takes the row for its middle."""
+    """For each other input node, such as an i-vector, the one vector that holds throughout. It
+    may be a matrix: a chunk, or the whole utterance, then takes the row for its middle."""
     vector_period: int = 1
     """The frames from one row of such a matrix to the next."""
 
@@ -73,12 +76,16 @@ class Forward:
         self._ahead = reach.get(INPUT, (0, 0))[1]
         structure = graph.structure()
         self._same_lengths = structure.sees_sequences
-        self._is_recurrent = self._same_lengths or any(group.delays for group in structure.groups)
+        loops = [group.nodes for group in structure.groups if group.delays]
+        self._shares_steps = self._same_lengths or any(
+            device.is_gpu or _has_costly_steps(nodes) for nodes in loops
+        )
+        """Whether it pays to run many sequences side by side."""
         widths = [node.dim for node in structure.nodes.values()]
         rows = _SEGMENT_FLOATS * len(widths) // sum(widths)
         self._segment_rows = min(max(rows, 512), 16384) * (_GPU_FACTOR if device.is_gpu else 1)
         self._batch_rows = self._segment_rows // 2
-        if self._is_recurrent:
+        if self._shares_steps:
             # If it cannot be streamed, a batch holds every layer's output for all its frames.
             held = graph.nodes[output].dim if self._streams else max(widths) * 4
             self._batch_rows = max(self._batch_rows, _OUTPUT_FLOATS // held)
@@ -143,7 +150,7 @@ class Forward:
         yield from [batch] * bool(batch)
 
     def _is_full(self, sequences: int, rows: int) -> bool:
-        if self._is_recurrent and sequences >= _RECURRENT_SEQUENCES and not self._device.is_gpu:
+        if self._shares_steps and sequences >= _RECURRENT_SEQUENCES and not self._device.is_gpu:
             return rows >= self._segment_rows // 2
         return rows >= self._batch_rows
 
@@ -217,6 +224,13 @@ class Forward:
         if not self._streams or (counts - done).sum() <= 1.5 * rows:
             return counts.max()
         return min(counts.max(), done + max(rows // len(counts), _SHORTEST_SEGMENT))
+
+
+def _has_costly_steps(nodes: Sequence[Node]) -> bool:
+    """Whether a step of a recurrence costs much, even with few rows."""
+    parameters = [p for node in nodes if node.component for p in node.component.parameters()]
+    weights = sum(parameter.stored.size for parameter in parameters)
+    return weights > _CACHED_WEIGHTS or not native_loop.can_run(nodes)
 
 
 def _indexes(times: list[I64], sequences: I64) -> I64:

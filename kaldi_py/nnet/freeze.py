@@ -1,19 +1,16 @@
 """Rewrites a graph for inference: fewer passes over memory, and the same function in test mode."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy import float32
 
-from kaldi_py.backend.arrays import F32, Const, array_module
-from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.activations import Relu
-from kaldi_py.nnet.components.base import Component, LinearForm, Step
+from kaldi_py.nnet.components.base import LinearForm
 from kaldi_py.nnet.descriptors import Append, Descriptor, Node, Offset, Source, Sum, walk
+from kaldi_py.nnet.fused import Fused
 from kaldi_py.nnet.graph import Graph
-from kaldi_py.nnet.parameters import Parameter
 
 _WORTH_A_STAGE = 1 << 15
 """Fewer weights than this cost a step of a recurrence less than two more commands would."""
@@ -84,7 +81,8 @@ def freeze(graph: Graph, *outputs: str) -> Graph:
             sources, chain = _multiply_ahead(frozen, nodes[name], chain, cycles[name])
         else:
             sources, chain = _multiply_first(frozen, nodes[name], chain)
-        fused = Fused(sum(part.width for part in sources), nodes[name].dim, chain)
+        width = sum(part.width for part in sources)
+        fused = Fused(width, nodes[name].dim, chain.before, chain.after)
         frozen.add(name, fused if fused.parameters() else None, *sources)
     for name in ends.keys() - nodes.keys():
         frozen.add(name, None, ends[name])
@@ -105,7 +103,7 @@ def _multiply_first(
     if not isinstance(wide, Source) or any(part != wide for part, _ in taps):
         return node.sources, chain
     stacked = LinearForm(np.concatenate(np.split(matrix, len(taps), axis=1)))
-    product = Fused(wide.dim, len(taps) * node.dim, _Chain(stacked))
+    product = Fused(wide.dim, len(taps) * node.dim, stacked)
     name = graph.add(f"{node.name}, products", product, wide).node
     parts = [Offset(Source(name, k * node.dim, node.dim), t) for k, (_, t) in enumerate(taps)]
     return (Sum(tuple(parts)),), replace(chain, before=replace(chain.before, matrix=None))
@@ -124,7 +122,7 @@ def _multiply_ahead(
     halves = []
     for role, wanted in (("recurrent", True), ("ahead", False)):
         half = matrix[:, late == wanted]
-        product = Fused(half.shape[1], node.dim, _Chain(LinearForm(half)))
+        product = Fused(half.shape[1], node.dim, LinearForm(half))
         sources = [part for part, wait in zip(parts, waits, strict=True) if wait == wanted]
         halves.append(graph.add(f"{node.name}, {role}", product, *sources))
     return (Sum(tuple(halves)),), replace(chain, before=replace(chain.before, matrix=None))
@@ -142,44 +140,3 @@ def _taps(part: Descriptor, t: int = 0) -> Iterator[tuple[Descriptor, int]]:
             yield from ((Source(node, start, dim), t + offset) for offset in offsets)
         case _:
             yield part, t
-
-
-class Fused(Component):
-    """At most one matrix product, and one pass over its result. It has no backward pass."""
-
-    def __init__(self, input_dim: int, output_dim: int, chain: _Chain) -> None:
-        self.input_dim, self.output_dim = input_dim, output_dim
-        before, after = chain.before, chain.after or LinearForm()
-        self.rectifies = chain.after is not None
-        self.weights = self.vectors = None
-        if before.matrix is not None:
-            self.weights = Parameter(np.array(before.matrix, np.float32).T)
-        if self.rectifies or np.any(before.scale != 1) or np.any(before.shift):
-            self.vectors = Parameter(np.empty((4, output_dim), np.float32))
-            for row, values in enumerate((before.scale, before.shift, after.scale, after.shift)):
-                self.vectors.stored[row] = values
-
-    def parameters(self) -> Sequence[Parameter]:
-        return [parameter for parameter in (self.weights, self.vectors) if parameter]
-
-    def propagate(self, x: F32, step: Step) -> F32:
-        if self.weights:
-            y = x @ self.weights.values
-        else:
-            y = x if step.may_overwrite else array_module(x).array(x)
-        if self.vectors:
-            _scale_and_rectify(len(y), y, self.output_dim, self.vectors.values, self.rectifies)
-        return y
-
-    def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
-        raise TypeError("a frozen graph is for inference only")
-
-
-@kernel
-def _scale_and_rectify(row: int, y: F32, dim: int, vectors: F32, rectify: Const) -> None:
-    for j in range(lane(), dim, lanes()):
-        value = y[row * dim + j] * vectors[j] + vectors[dim + j]
-        if rectify != 0:
-            value = float32(0) if value < 0 else value
-            value = value * vectors[2 * dim + j] + vectors[3 * dim + j]
-        y[row * dim + j] = value

@@ -91,7 +91,9 @@ def _backward(operation: Operation, matrices: list[Matrix]) -> Iterator[str]:
     if isinstance(operation, Propagate):
         yield f"{result}{type(operation.node.component).__name__}.backprop({target})"
     elif result:
-        yield result + (f"{target} over its ranges" if isinstance(operation, Pool) else f"{target}[step]")
+        yield result + (
+            f"{target} over its ranges" if isinstance(operation, Pool) else f"{target}[step]"
+        )
 
 
 def _ends(term: Term, letter: str, target: int, matrices: list[Matrix]) -> tuple[str, str]:

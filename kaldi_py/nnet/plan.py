@@ -14,7 +14,7 @@ from kaldi_py.nnet.descriptors import Append, Node, Source, WindowSum
 from kaldi_py.nnet.indexes import describe, index, lane_of, time_of, union
 from kaldi_py.nnet.reads import Evaluator, Read
 from kaldi_py.nnet.recurrence import schedule
-from kaldi_py.nnet.rows import NO_ROWS, Rows, windows
+from kaldi_py.nnet.rows import NO_ROWS, Memo, Rows, windows
 from kaldi_py.nnet.structure import Group, Structure
 
 Wanted = dict[str, list[Read]]
@@ -33,6 +33,7 @@ class Plan:
         self.steps: dict[str, I32] = {}
         """For a node on a cycle, the row at which each step starts."""
         self._grids: dict[str, Rows] = {}
+        self._distinct: Memo[Rows] = Memo()
 
     def find_computable(self) -> None:
         wanted, candidates = self._wanted_by_outputs(), {}
@@ -63,8 +64,8 @@ class Plan:
             if group.delays:
                 asked = self._schedule(group, asked)
             for name, at in asked.items():
-                self.rows[name] = Rows(at)
-                _note(wanted, self._actual_reads(self._structure.nodes[name], at))
+                self.rows[name] = rows = self._rows(at)
+                _note(wanted, self._actual_reads(self._structure.nodes[name], rows.indexes))
 
     def require_computable(self) -> None:
         """Raise an error that names the first output that cannot be computed, and the reason."""
@@ -75,6 +76,9 @@ class Plan:
                 first = at[~can][:1]
                 reason = self._why_not(columns.node, first)
                 raise KaldiError(f"Cannot compute {name} at {describe(first[0])}: {reason}.")
+
+    def _rows(self, at: I64) -> Rows:
+        return self._distinct.get(at, Rows)
 
     def _wanted_by_outputs(self) -> Wanted:
         wanted: Wanted = {}
@@ -121,7 +125,7 @@ class Plan:
             first = min(first, low) - group.round_trip
         if any(link.last > 0 for link in group.delays):
             last = max(last, high) + group.round_trip
-        self._grids[group.nodes[0].name] = grid = Rows(_every(first, last, at))
+        self._grids[group.nodes[0].name] = grid = self._rows(_every(first, last, at))
         return grid.indexes
 
     def _possible_reads(self, node: Node, at: I64) -> list[Read]:
@@ -138,9 +142,9 @@ class Plan:
         rows = self.rows.get(node.name, NO_ROWS)
         if at is not None:
             can = self.reader.can(Append(node.sources), at)
-            rows = Rows(at if can.all() else at[can])
+            rows = self._rows(at if can.all() else at[can])
         carried = self.carried.get(node.name)
-        return Rows(union([carried.indexes, rows.indexes])) if carried else rows
+        return self._rows(union([carried.indexes, rows.indexes])) if carried else rows
 
     def _schedule(self, group: Group, asked: dict[str, I64]) -> dict[str, I64]:
         grid = self._grids[group.nodes[0].name]

@@ -7,7 +7,7 @@ from kaldi_py.backend.kernel import compiled
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.indexes import describe
 from kaldi_py.nnet.reads import Evaluator
-from kaldi_py.nnet.rows import Rows
+from kaldi_py.nnet.rows import Memo, Rows
 from kaldi_py.nnet.structure import Group
 
 _UNSEEN, _OPEN, _WANTED, _CARRIED = -1, -2, -3, -4
@@ -44,13 +44,19 @@ def schedule(
     if stuck >= 0:
         name, at = group.nodes[stuck // size].name, grid.indexes[stuck % size]
         raise KaldiError(f"Node {name} is on a cycle with no delay: {describe(at)} needs itself.")
-    result = {}
     count = int(steps.max()) + 1
-    for node, marks in zip(group.nodes, steps, strict=True):
-        if len(needed := np.flatnonzero(marks >= 0)):
-            starts, order = group_by(marks[needed], count)
-            result[node.name] = grid.indexes[needed[order]], starts
-    return result
+
+    def in_order(marks: I32) -> tuple[I64, I32]:
+        needed = np.flatnonzero(marks >= 0)
+        starts, order = group_by(marks[needed], count)
+        return grid.indexes[needed[order]], starts
+
+    known: Memo[tuple[I64, I32]] = Memo()
+    result = {
+        node.name: known.get(marks, in_order)
+        for node, marks in zip(group.nodes, steps, strict=True)
+    }
+    return {name: found for name, found in result.items() if len(found[0])}
 
 
 @compiled

@@ -1,11 +1,32 @@
 """Finds indexes among the rows of a matrix."""
 
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
 import numpy as np
 
 from kaldi_py.backend.arrays import I32, I64, Array
 from kaldi_py.backend.kernel import compiled
 from kaldi_py.nnet.descriptors import WindowSum
 from kaldi_py.nnet.indexes import index, lane_of, time_of
+
+T = TypeVar("T")
+
+
+class Memo(Generic[T]):
+    """Remembers a result for each distinct array. Many nodes ask the same of the same rows."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, bytes], list[tuple[Array, T]]] = {}
+
+    def get(self, array: Array, make: Callable[[Array], T]) -> T:
+        sample = array[:: len(array) // 8 + 1].tobytes()
+        alike = self._known.setdefault((len(array), sample), [])
+        for other, result in alike:
+            if other is array or (other == array).all():
+                return result
+        alike.append((array, make(array)))
+        return alike[-1][1]
 
 
 class Rows:
@@ -14,12 +35,18 @@ class Rows:
     def __init__(self, indexes: I64) -> None:
         self.indexes = indexes
         self._table: I64 | None = None
+        self._found: Memo[tuple[I32, int, bool]] = Memo()
 
     def __len__(self) -> int:
         return len(self.indexes)
 
     def find(self, wanted: I64) -> tuple[I32, int, bool]:
         """Return each one's row or -1, how many were found, and whether those form one run."""
+        if not len(self):
+            return np.full(len(wanted), -1, np.int32), 0, False
+        return self._found.get(wanted, self._search)
+
+    def _search(self, wanted: I64) -> tuple[I32, int, bool]:
         if self._table is None:
             order = np.argsort(self.indexes, kind="stable")
             self._table = np.concatenate([self.indexes[order], order])
@@ -28,7 +55,9 @@ class Rows:
         return rows, outcome >> 1, bool(outcome & 1)
 
     def has(self, wanted: I64) -> Array:
-        return np.ones(len(self), bool) if wanted is self.indexes else self.find(wanted)[0] >= 0
+        if wanted is self.indexes:
+            return np.ones(len(self), bool)
+        return self.find(wanted)[0] >= 0
 
 
 NO_ROWS = Rows(np.zeros(0, np.int64))

@@ -95,7 +95,9 @@ class Stream:
     def advance(
         self, request: Request, inputs: dict[str, F32], is_last: bool = False
     ) -> dict[str, F32]:
-        computation, inputs = self._device.upload((self._segments.compile(request, is_last), inputs))
+        computation, inputs = self._device.upload(
+            (self._segments.compile(request, is_last), inputs)
+        )
         execution = Execution(computation, self._run)
         outputs = execution.forward(inputs, self._carried)
         self._carried = execution.kept

@@ -21,10 +21,10 @@ from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import BLOCKS, Blocks
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
-from kaldi_py.nnet.chunks import Chunking
+from kaldi_py.nnet.chunks import Chunking, depends_on_chunks
 from kaldi_py.nnet.document import MAX_CONTEXT
 from kaldi_py.nnet.forward import Forward, Utterance
-from kaldi_py.nnet.graph import OUTPUT
+from kaldi_py.nnet.graph import OUTPUT, Graph
 from kaldi_py.nnet.model import read_model
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ _EDGE_CONTEXT = click.IntRange(max=MAX_CONTEXT)
     "--frames-per-chunk",
     type=click.IntRange(1),
     help="Compute chunks of this many frames independently. The default is whole utterances, "
-    "or 50 with extra context or online i-vectors.",
+    "or 50 with extra context, or with online i-vectors in a network that has a fixed context.",
 )
 @click.option("--extra-left-context", default=0, type=_CONTEXT, help="More frames before a chunk.")
 @click.option("--extra-right-context", default=0, type=_CONTEXT, help="More frames after a chunk.")
@@ -112,14 +112,16 @@ def main(
     if name := model.network.find_non_finite():
         raise KaldiError(f"{nnet_in} has a NaN or an infinity in {name}.")
     graph = model.network.lower()
-    log_priors = None
+    if output_node not in graph.nodes:
+        raise KaldiError(f"{nnet_in} has no node named {output_node}.")
+    width, log_priors = graph.nodes[output_node].dim, None
     if use_priors:
         if not model.transitions:
             raise KaldiError(f"--use-priors needs an acoustic model, but {nnet_in} is raw.")
         if not len(model.priors):
             log.warning("%s has no priors, so none are subtracted.", nnet_in)
-        elif output_node in graph.nodes:
-            log_priors = device.upload(_logs(model.priors, graph.nodes[output_node].dim, nnet_in))
+        else:
+            log_priors = device.upload(_logs(model.priors, width, nnet_in))
 
     def finish(y: F32) -> F32:
         if log_priors is not None:
@@ -135,13 +137,14 @@ def main(
         extra_left_context_initial,
         extra_right_context_final,
     )
+    # Where chunks would give the same result, whole utterances give it with less work. Online
+    # i-vectors need chunks in order to follow time, but must not cut a recurrence unasked.
+    chunks_matter = depends_on_chunks(graph, output_node)
+    is_asked = bool(frames_per_chunk) or max(extra) > 0
     chunking = None
-    if frames_per_chunk or online_ivectors or max(extra) > 0:
-        asked = frames_per_chunk or _KALDI_CHUNK
-        frames = asked + -asked % math.lcm(frame_subsampling_factor, graph.modulus())
-        if frames != asked:
-            log.info("Increasing --frames-per-chunk from %d to %d.", asked, frames)
-        chunking = Chunking(frames, *extra)
+    if is_asked if chunks_matter else online_ivectors:
+        frames = _chunk_frames(frames_per_chunk or _KALDI_CHUNK, frame_subsampling_factor, graph)
+        chunking = Chunking(frames, *extra) if chunks_matter else Chunking(frames)
     forward = Forward(
         graph,
         device,
@@ -150,7 +153,6 @@ def main(
         subsampling=frame_subsampling_factor,
         chunking=chunking,
     )
-    width = graph.nodes[output_node].dim
     tally: Counter[str] = Counter()
     with contextlib.ExitStack() as stack:
         source = _Ivectors(period=online_ivector_period if online_ivectors else 0)
@@ -175,6 +177,13 @@ def main(
     )
     log.info("Done %d utterances, failed for %d", tally["done"], tally["failed"])
     return 0 if tally["done"] else 1
+
+
+def _chunk_frames(asked: int, stride: int, graph: Graph) -> int:
+    frames = asked + -asked % math.lcm(stride, graph.modulus())
+    if frames != asked:
+        log.info("Increasing --frames-per-chunk from %d to %d.", asked, frames)
+    return frames
 
 
 def _logs(priors: F32, outputs: int, model: str) -> F32:

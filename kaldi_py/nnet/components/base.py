@@ -1,5 +1,6 @@
 """What a component is, and what it is told about the pass that it is part of."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,10 @@ class Run:
     """If given, components keep their other statistics here, under their node's name."""
     watch: Callable[[str, str, F32], None] | None = None
     """If given, sees (node, "value" or "deriv", matrix) at the output of each component."""
+    mean: Callable[[F64, int], F64] = field(default=operator.truediv)
+    """Takes (sums, count). Where threads share a minibatch, it pools those of all of them."""
+    update_only_reads: bool = False
+    """Whether `update` leaves its inputs as they are, so that it needs no copy of them."""
 
     @cached_property
     def random(self) -> "np.random.Generator":
