@@ -16,6 +16,7 @@ from kaldi_py.nnet.computation import Computation, Request
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import MAX_EXTRA, MAX_SEQUENCES, index
 from kaldi_py.train.nnet3_examples import Nnet3Example, NodeRows, SparseRows, dense
+from kaldi_py.train.nnet3_splices import read_in_place
 from kaldi_py.train.tally import Tally
 
 MAX_TIME = 1 << 30
@@ -128,7 +129,7 @@ class MinibatchMaker:
     ) -> None:
         self._graph, self._objectives, self._device = graph, objectives, device
         self._deriv_times = deriv_times
-        self._compile = CachingCompiler(graph)
+        self._compile = CachingCompiler(graph, device, None if device.is_gpu else read_in_place)
         # A step of a recurrence has too few rows to cut.
         self._threads = 1 if any(group.delays for group in graph.structure().groups) else threads
         self._weights_per_node = sum(p.stored.size for p in graph.parameters()) / len(graph.nodes)

@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,13 +19,14 @@ from kaldi_py.train.natural_gradient import (
     add_transposed_product,
     squared_row_norms,
 )
+from kaldi_py.train.nnet3_splices import SplicedRows
 from kaldi_py.train.updates import UpdateRule
 
 log = logging.getLogger(__name__)
 
 _LAST_EAGER_REFRESH = 10
 
-Blocks = Sequence[Rows]
+Blocks: TypeAlias = Sequence["Rows | SplicedRows"]
 """A matrix's rows, in the pieces that threads made them in. Sparse rows come in one piece."""
 
 
@@ -78,11 +80,21 @@ class _Side(OnlinePreconditioner):
 
 
 def _stacked(blocks: Blocks) -> Rows:
-    return blocks[0] if len(blocks) == 1 else array_module(blocks[0]).concatenate(blocks)
+    first = blocks[0]
+    if not isinstance(first, SplicedRows):
+        return first if len(blocks) == 1 else array_module(first).concatenate(blocks)
+    rows = np.empty((sum(map(len, blocks)), first.shape[1]), np.float32)
+    end = 0
+    for block in blocks:
+        end += len(block)
+        for part, columns in block.with_columns(rows[end - len(block) : end]):
+            columns[...] = part
+    return rows
 
 
 def _energy(blocks: Blocks) -> Array:
-    first, *others = (squared_row_norms(rows).sum() for rows in blocks)
+    parts = (p for rows in blocks for p in (rows.parts if isinstance(rows, SplicedRows) else [rows]))
+    first, *others = (squared_row_norms(part).sum() for part in parts)
     return sum(others, first)
 
 
@@ -116,9 +128,10 @@ class _NaturalGradient:
 def _gradient(inputs: Blocks, derivs: Blocks, total: F32 | None = None) -> F32:
     if total is None:
         shape = derivs[0].shape[1], inputs[0].shape[1]
-        total = array_module(inputs[0]).zeros(shape, np.float32)
+        total = (np if isinstance(inputs[0], SplicedRows) else array_module(inputs[0])).zeros(shape, np.float32)
     for x, deriv in zip(inputs, derivs, strict=True):
-        add_transposed_product(total, deriv, x)
+        for part, columns in x.with_columns(total) if isinstance(x, SplicedRows) else [(x, total)]:
+            add_transposed_product(columns, deriv, part)
     return total
 
 
