@@ -14,7 +14,7 @@ from kaldi_py.hmm.transitions import TransitionModel
 from kaldi_py.lattice.criteria import Criterion, check_length
 from kaldi_py.lattice.lattice import Lattice
 from kaldi_py.lattice.options import CriterionOptions
-from kaldi_py.lattice.supervision import Supervision, pack
+from kaldi_py.lattice.supervision import Supervision
 
 
 @dataclass(frozen=True)
@@ -66,23 +66,16 @@ class SequenceObjective:
         parts = []
         for number, (lattice, alignment) in enumerate(zip(lattices, alignments, strict=True)):
             try:
-                parts.append(self._criterion.prepare(lattice, _as_alignment(alignment)))
+                parts.append(self._criterion.admit(lattice, _as_alignment(alignment)))
             except BadItem as fault:
                 raise BadItem(f"Utterance {number} of the batch: {fault}.") from None
-        supervision = pack(parts)
-        utterance = np.repeat(np.arange(len(parts), dtype=np.int32), [len(p.cells) for p in parts])
-        frame = np.concatenate([part.cells.frames() for part in parts])
-        lengths, num_pdfs = (
-            np.diff(supervision.batch.first_frame),
-            self._criterion.transitions.num_pdfs,
-        )
-        return LatticeBatch(
-            supervision,
-            lengths,
-            num_pdfs,
-            self._origin,
-            (utterance, frame, supervision.cells.label),
-        )
+        supervision = self._criterion.combine(parts)
+        cells, first_frame = supervision.cells, supervision.batch.first_frame
+        counts = np.diff(cells.frame_start[first_frame])
+        utterance = np.repeat(np.arange(len(parts), dtype=np.int32), counts)
+        index = utterance, cells.frames() - first_frame[utterance], cells.label
+        num_pdfs = self._criterion.transitions.num_pdfs
+        return LatticeBatch(supervision, np.diff(first_frame), num_pdfs, self._origin, index)
 
     def __call__(self, loglikes: Array, batch: LatticeBatch) -> tuple[F64, Array]:
         """Return each utterance's objective, and the gradient of their sum.

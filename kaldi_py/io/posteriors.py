@@ -7,12 +7,12 @@ frame its count and that many pairs of id and weight.
 import re
 import struct
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, I32, starts_of
 from kaldi_py.io.codecs import Codec
+from kaldi_py.io.decimals import format_rows
 from kaldi_py.io.tokens import Reader, Writer, quote
 
 _ITEM = np.dtype([("size", "i1"), ("value", "<i4")])
@@ -64,9 +64,11 @@ def write_posterior(writer: Writer, posterior: Posterior) -> None:
         writer.integer(len(posterior))
         writer.ints(values)
     else:
-        pairs = list(map("{} {:.7g} ".format, posterior.ids.tolist(), posterior.weights.tolist()))
-        frames = (f"[ {''.join(pairs[a:b])}] " for a, b in pairwise(starts.tolist()))
-        writer.text("".join(frames) + "\n")
+        items: list[int | bytes] = [0] * (2 * len(posterior.ids))
+        items[::2] = posterior.ids.tolist()
+        items[1::2] = format_rows(np.asarray(posterior.weights, np.float32)[:, None]).split()
+        frames = [b"%d %b " * count for count in np.diff(starts).tolist()]
+        writer.write(b"[ %b] " * len(frames) % tuple(frames) % tuple(items) + b"\n")
 
 
 def _id_places(frames: I32) -> np.ndarray:

@@ -4,6 +4,7 @@
 arguments, launches each kernel once for the whole batch, and copies nothing back.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 
@@ -22,7 +23,7 @@ from kaldi_py.lattice.marks import is_whole, padding_frames
 from kaldi_py.lattice.options import CriterionOptions
 from kaldi_py.lattice.realign import Realigner
 from kaldi_py.lattice.schedule import Schedule, Strings, schedule
-from kaldi_py.lattice.supervision import Supervision
+from kaldi_py.lattice.supervision import NO_CELLS, Supervision, pack
 from kaldi_py.lattice.sweeps import Posteriors, forward_backward
 from kaldi_py.lattice.viterbi import BestPaths
 
@@ -58,12 +59,21 @@ class Occupancy:
 
     def prepare(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
         """Do the work that needs no scores. Raise BadItem if the inputs are unusable."""
+        return self.combine([self.admit(lattice, alignment)])
+
+    def admit(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
+        """The first half of `prepare`: all that can fail. The result is only for `combine`."""
         batch, weight = self._weigh(lattice)
         lowest, highest = lattice.tids.min(), lattice.tids.max()
         if lowest < 1 or highest > MAX_TRANSITION_ID:
             raise BadItem(f"the lattice has transition-id {lowest if lowest < 1 else highest}")
-        cells = find_cells(batch, np.arange(highest + 1, dtype=np.int32), highest + 1, None)
-        return Supervision(batch, cells, weight)
+        return Supervision(batch, NO_CELLS, weight)
+
+    def combine(self, admitted: Sequence[Supervision]) -> Supervision:
+        """The second half, for a whole batch at once."""
+        whole = pack(admitted)
+        labels = np.arange(whole.batch.tids.max() + 1, dtype=np.int32)
+        return replace(whole, cells=find_cells(whole.batch, labels, len(labels), None))
 
     def evaluate(self, supervision: Supervision, scores: F64 | None) -> Outcome:
         """Scores are log-likelihoods per cell, unscaled; None stands for zeros."""
@@ -128,7 +138,7 @@ class Criterion(Occupancy):
             self._realigner, nodes = Realigner(graphs, options, self._label), graphs.nodes
         self._tables: dict[ModuleType, _Tables] = {np: _Tables(accuracy, boost, nodes)}
 
-    def prepare(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
+    def admit(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
         batch, weight = self._weigh(lattice)
         self.transitions.check_ids(lattice.tids, "lattice")
         if alignment is not None:
@@ -136,15 +146,21 @@ class Criterion(Occupancy):
             self.transitions.check_ids(alignment, "alignment")
         elif self.options.criterion != "none":
             raise BadItem("it has no alignment")
-        first = self._label[alignment] if self._marks_reference else None
         padding = padding_frames(batch, lattice).view(np.uint8) if self._realigner else None
         if self._realigner and self.options.aligns:
             batch, weight, cells, plan = self._realigner.prepare(
-                batch, weight, alignment, first, padding
+                batch, weight, alignment, self._first_labels(alignment), padding
             )
             return Supervision(batch, cells, weight, None, alignment, plan, padding)
-        cells = find_cells(batch, self._label, self._num_labels, first)
-        return self._compare(Supervision(batch, cells, weight, padding=padding), alignment)
+        return Supervision(batch, NO_CELLS, weight, None, alignment, None, padding)
+
+    def combine(self, admitted: Sequence[Supervision]) -> Supervision:
+        if (whole := pack(admitted)).realignment:
+            return whole
+        batch, alignment = whole.batch, whole.alignment
+        cells = find_cells(batch, self._label, self._num_labels, self._first_labels(alignment))
+        new = Supervision(batch, cells, whole.fixed_weight, padding=whole.padding)
+        return self._compare(new, alignment)
 
     def prepare_example(self, lattice: Lattice, alignment: I32) -> Supervision:
         """Like `prepare`, but refuse an example that was cut too much for CNTK's options."""
@@ -203,6 +219,9 @@ class Criterion(Occupancy):
                 f"the log-likelihoods have {shape[1]} columns, but the model has "
                 f"{self.transitions.num_pdfs} pdfs"
             )
+
+    def _first_labels(self, alignment: I32 | None) -> I32 | None:
+        return self._label[alignment] if self._marks_reference else None
 
     def _tables_for(self, array: F64) -> _Tables:
         if (xp := array_module(array)) not in self._tables:

@@ -18,6 +18,8 @@ PADDING = EXCISED - 1
 """The arc between two joined examples. Its frames are only context for their neighbours."""
 WHOLE = EXCISED - 2
 """Tells a piece that has no words from one of Kaldi's, which lose them when they are cut."""
+ALONE = EXCISED - 3
+"""Forbids joining: the model would carry its state, or its i-vector, into the next example."""
 
 _COUNT_BITS = 10
 _MAX_COUNT = (1 << _COUNT_BITS) - 1

@@ -24,6 +24,9 @@ class Cutter:
         self._word = lattice.word[self.batch.arc_map]
         self._acoustic = acoustic_scale * self.batch.acoustic_cost
         self._stop = self.batch.frame + self.batch.length
+        self._by_frame = np.argsort(self.batch.frame, kind="stable")
+        self._opened = self.batch.frame[self._by_frame].astype(int)
+        self._reached = np.maximum.accumulate(self._stop[self._by_frame], dtype=int)
 
     def depths(self) -> np.ndarray:
         """Return the number of arcs that cover each frame."""
@@ -48,28 +51,31 @@ class Cutter:
         """
         batch = self.batch
         after = first if first else -1  # There is no cut at the very start.
-        arcs = np.flatnonzero((self._stop > after) & (batch.frame <= stop))
+        arcs = self._arcs_between(after, stop)
         enters, leaves = batch.frame[arcs] <= after, self._stop[arcs] > stop
         cost = batch.graph_cost[arcs]
         cost[enters] += self._costs_before(arcs[enters], first)
         cost[leaves] += self._costs_after(arcs[leaves], stop)
 
         # The schedule's order is topological, which Kaldi requires.
-        source = np.where(enters, 0, batch.source[arcs])
-        target = np.where(leaves, len(batch.in_start) - 2, batch.target[arcs])
-        used = np.zeros(len(batch.in_start), bool)
+        source, target = batch.source[arcs], batch.target[arcs]
+        start, end = source.min() - 1, target.max() + 1
+        source = np.where(enters, start, source) - start
+        target = np.where(leaves, end, target) - start
+        used = np.zeros(end - start + 1, bool)
         used[source] = used[target] = True
         number = starts_of(used)
         tail = np.arange(number[-1] - 1, number[-1] + len(marks), dtype=np.int32)
 
-        kept = np.zeros(batch.num_frames, np.uint8)
-        kept[frames] = 1
+        kept = np.zeros(stop - first, np.uint8)
+        kept[frames - first] = 1
         rank = starts_of(kept)
-        lengths = rank[self._stop[arcs]] - rank[batch.frame[arcs]]
+        earlier = rank.take(batch.frame[arcs] - first, mode="clip")
+        lengths = rank.take(self._stop[arcs] - first, mode="clip") - earlier
         string_start = starts_of(np.concatenate([lengths, np.zeros_like(tail)]))
         tids = np.empty(string_start[-1], np.int32)
         _select(
-            len(arcs), arcs, batch.frame, batch.string_start, batch.tids, rank,
+            len(arcs), arcs, batch.frame, batch.string_start, batch.tids, earlier,
             frames.astype(np.int32), string_start, tids,
         )  # fmt: skip
         return Lattice(
@@ -85,7 +91,13 @@ class Cutter:
         )
 
     def has_words(self, first: int, stop: int) -> bool:
-        return bool(self._word[(self._stop > first) & (self.batch.frame < stop)].any())
+        return bool(self._word[self._arcs_between(first, stop - 1)].any())
+
+    def _arcs_between(self, after: int, upto: int) -> np.ndarray:
+        """Return, in order, the arcs that stop past `after` and begin no later than `upto`."""
+        first = self._reached.searchsorted(after, "right")
+        near = self._by_frame[first : self._opened.searchsorted(upto, "right")]
+        return np.sort(near[self._stop[near] > after])
 
     @cached_property
     def _scores(self) -> tuple[F64, F64]:
@@ -139,15 +151,15 @@ def _select(
     frame: I32,
     string_start: I32,
     tids: I32,
-    rank: I32,
+    earlier: I32,
     frames: I32,
     new_start: I32,
     new_tids: I32,
 ) -> int:
-    """Copy each arc's transition-ids on `frames`; rank[t] of those come before frame t."""
+    """Copy each arc's transition-ids on `frames`; earlier[i] of those come before arc i."""
     for i in range(count):
         shift = string_start[arcs[i]] - frame[arcs[i]]
-        skip = rank[frame[arcs[i]]] - new_start[i]
+        skip = earlier[i] - new_start[i]
         for k in range(new_start[i], new_start[i + 1]):
             new_tids[k] = tids[shift + frames[skip + k]]
     return 0

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from kaldi_py.backend.arrays import F64, I32, U8
 from kaldi_py.lattice.cells import Cells
 from kaldi_py.lattice.packing import Packer
 from kaldi_py.lattice.realign import Realignment
 from kaldi_py.lattice.schedule import Schedule
+
+NO_CELLS = Cells(np.zeros(1, np.int32), *np.zeros((2, 0), np.int32))
+"""Stands in until a criterion numbers the cells, which it does for a whole batch at once."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def pack(parts: Sequence[Supervision]) -> Supervision:
     plans = [part.realignment for part in parts if part.realignment]
     return Supervision(
         Schedule.pack([part.batch for part in parts]),
-        Cells.pack([part.cells for part in parts]),
+        Cells.pack([part.cells for part in parts]) if any(cells) else NO_CELLS,
         join.values("fixed_weight"),
         None if parts[0].accuracy is None else join.values("accuracy"),
         None if parts[0].alignment is None else join.values("alignment"),

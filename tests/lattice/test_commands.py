@@ -109,8 +109,7 @@ def test_accuracy_posteriors(both, tmp_path, command, options):
     assert_same_posteriors(tmp_path)
 
 
-RESCORE = """lattice-scale --acoustic-scale=0 ark:$W/lat ark:- |
-    lattice-rescore-mapped $D/final.mdl ark:- ark:$W/loglikes ark:- |"""
+RESCORE = "lattice-rescore-mapped $D/final.mdl ark:$W/lat ark:$W/loglikes ark:- |"
 BOOST = "lattice-boost-ali --b=0.2 --silence-phones=1 $D/final.mdl ark:- ark:$W/ali ark:- |"
 TO_PDFS = "ark:- ark:- | post-to-pdf-post $D/final.mdl ark:- ark:kaldi"
 CHAINS = {
@@ -177,6 +176,7 @@ BAD = {
     "unfinished": ("0 1 1 0,0,2_1_4\n", "no path to a final state"),
     "unequal": ("0 1 1 0,0,2_1_4\n0 1 1 0,0,2\n1\n", "unequal lengths"),
     "nan": ("0 1 1 nan,0,2_1_4\n1\n", "NaN"),
+    "kaldis_nan": ("0 1 1 0,BadNumber,2_1_4\n1\n", "NaN"),
     "frameless": ("0\n", "no frames"),
     "negative": ("0 1 1 0,0,2_-1_4\n1\n", "transition-id -1"),
     "huge": ("0 1 1 0,0,2_2000000000_4\n1\n", "transition-id 2000000000"),
@@ -242,6 +242,29 @@ def test_bad_log_likelihoods_are_named_and_skipped(ours, tmp_path):
 )
 def test_options_that_cannot_work_are_refused(ours, options, cause):
     assert cause in ours.error(f"lattice-forward-backward {options} ark:/dev/null ark:out")
+
+
+def test_piped_log_likelihoods_do_not_pile_up(ours, tmp_path):
+    frames, pdfs = 2000, read_transition_model(str(DIGITS / "final.mdl")).num_pdfs
+    with TableWriter(f"ark:{tmp_path}/one", MATRIX) as writer:
+        writer["_"] = np.zeros((frames, pdfs), np.float32)
+    (tmp_path / "lat").write_text(f"_\n0 0,0,{'_'.join('1' * frames)}\n\n")
+    (tmp_path / "copies").write_text("for i in $(seq $2); do printf $i; cat $1; done")
+
+    def peak_bytes(count):
+        script = f"""
+            python -c 'import os, sys
+pid = os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:])
+print(*(lambda _, status, usage: (status, usage.ru_maxrss))(*os.wait4(pid, 0)))' \
+            lattice-forward-backward --num-threads=1 --model=$D/final.mdl \
+              "--loglikes=ark:sh copies one {count}|" "ark:sh copies lat {count}|" ark:/dev/null
+        """
+        status, kilobytes = map(int, ours(script).text.split())
+        assert status == 0
+        return 1024 * kilobytes
+
+    peak_bytes(1)  # Compiling takes more memory than the job.
+    assert peak_bytes(105) - peak_bytes(5) < 0.3 * 100 * 4 * frames * pdfs
 
 
 def test_a_cut_archive_is_an_error_and_writes_nothing(ours, tmp_path):

@@ -11,7 +11,6 @@ from kaldi_py.lattice.criteria import Criterion
 from kaldi_py.lattice.lattice import END
 from kaldi_py.lattice.marks import PADDING
 from kaldi_py.lattice.options import CriterionOptions
-from kaldi_py.lattice.supervision import pack
 
 ALL_OF_CNTK = {"realign": True, "realign_reference": True, "silence_arcs": True, "smoothing": 0.1}
 SETTINGS = [
@@ -82,9 +81,13 @@ def test_batch_size_changes_nothing(options):
     model = Case(0, options).model
     criterion = Criterion(model, options)
     cases = [Case(seed, options, model) for seed in range(30, 34)]
-    parts = [criterion.prepare(case.smeared_lattice(), case.alignment) for case in cases]
-    alone = [evaluate(criterion, p, case.loglikes) for p, case in zip(parts, cases, strict=True)]
-    outcome, signal = evaluate(criterion, pack(parts), np.vstack([c.loglikes for c in cases]))
+    parts = [criterion.admit(case.smeared_lattice(), case.alignment) for case in cases]
+    alone = [
+        evaluate(criterion, criterion.combine([part]), case.loglikes)
+        for part, case in zip(parts, cases, strict=True)
+    ]
+    whole = criterion.combine(parts)
+    outcome, signal = evaluate(criterion, whole, np.vstack([c.loglikes for c in cases]))
     assert outcome.objectives.tolist() == [each.objectives[0] for each, _ in alone]
     np.testing.assert_array_equal(signal, np.vstack([each for _, each in alone]))
 

@@ -16,7 +16,9 @@ from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.io.tokens import Reader, Writer
 from kaldi_py.lattice.criteria import Criterion, Occupancy
 from kaldi_py.lattice.files import LATTICE
+from kaldi_py.lattice.lattice import END
 from kaldi_py.lattice.options import CriterionOptions
+from kaldi_py.lattice.text_form import read_text
 
 LATTICES = f"ark:gunzip -c '{DIGITS}/test/lat.ark.gz' |"
 
@@ -33,6 +35,68 @@ def test_kaldi_reads_our_copy_of_a_lattice(kaldi, tmp_path, source, target):
     kaldi(f'lattice-copy "{LATTICES}" {source}:in')
     copy(f"ark:{tmp_path}/in", f"{target}:{tmp_path}/out", LATTICE)
     assert kaldi("lattice-copy ark:out ark,t:-").text == kaldi("lattice-copy ark:in ark,t:-").text
+
+
+def test_text_lattices_are_written_as_kaldi_writes_them(kaldi, tmp_path):
+    kaldi(f'lattice-copy "{LATTICES}" ark,t:kaldi')
+    copy(LATTICES, f"ark,t:{tmp_path}/ours", LATTICE)
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "kaldi").read_bytes()
+
+
+def from_text(text, chunk=1 << 16):
+    file = io.BytesIO(text.encode())
+    return read_text(Reader(lambda _: file.read(chunk), "typed"))
+
+
+TYPED = "0 1 7 1.5,-2e3,3_12345678_123456789\n0 1 0\n1 2 9 8 0,1\n1 2 0 8\n2 3 +4 0,0,\n3 1,2,5\n"
+
+
+@pytest.mark.parametrize("chunk", [1, 1 << 16])
+@pytest.mark.parametrize(
+    "text",
+    [
+        TYPED + "\nnext",
+        TYPED.rstrip(),
+        TYPED.replace(" ", "\t").replace("\n", "\r\n") + " \r\nnext",
+        " " + TYPED.replace(" ", " \t ").replace("\n", "\t\n "),
+    ],
+)
+def test_every_kind_of_line_however_it_is_typed(text, chunk):
+    lattice = from_text(text, chunk)
+    assert (lattice.start, lattice.num_states) == (0, 4)
+    assert lattice.source.tolist() == [0, 0, 1, 1, 2, 3]
+    assert lattice.target.tolist() == [1, 1, 2, 2, 3, END]
+    assert lattice.word.tolist() == [7, 0, 8, 8, 4, 0]
+    assert lattice.graph_cost.tolist() == [1.5, 0, 0, 0, 0, 1]
+    assert lattice.acoustic_cost.tolist() == [-2000, 0, 1, 0, 0, 2]
+    assert lattice.lengths.tolist() == [3, 0, 1, 0, 0, 1]
+    assert lattice.tids.tolist() == [3, 12345678, 123456789, 9, 5]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        *[
+            (line, f"expected an arc of a lattice, but found '{line}'")
+            for line in ("0 1", "0 1 2 3 4", "0 1 2 3 0,0,4", "0 1_2 3", "0 1,2_3", "0 1,2,3,4")
+        ],
+        ("0 1,2 3,4", "expected an arc"),
+        ("0 1 2 0,0,3_", "expected an integer, but found nothing"),
+        ("0 1 2:", "expected an integer, but found '2:'"),
+        ("0 1 2 0,0,3000000000", "expected an integer"),
+        ("0 1 2 x,0", "expected a number, but found 'x'"),
+        ("0 -1 2", "negative number"),
+        ("1 0,5", "two final weights"),
+    ],
+)
+def test_a_bad_line_is_named(line, cause):
+    with pytest.raises(KaldiError, match=cause):
+        from_text(f"0 1 1\n{line}\n1\n")
+
+
+def test_large_state_numbers_cost_no_memory():
+    lattice = from_text("2000000000 5 1\n5\n")
+    assert (lattice.start, lattice.num_states, lattice.target.tolist()) == (1, 2, [0, END])
 
 
 @pytest.mark.parametrize("form", ["ark", "ark,t"])

@@ -28,13 +28,13 @@ from kaldi_py.lattice.files import LATTICE
 from kaldi_py.lattice.lattice import Lattice
 from kaldi_py.lattice.options import CriterionOptions
 from kaldi_py.lattice.signals import to_posteriors
-from kaldi_py.lattice.supervision import Supervision, pack
+from kaldi_py.lattice.supervision import Supervision
 from kaldi_py.lattice.sweeps import TOLERANCE
 
 log = logging.getLogger(__name__)
 
 # A batch closes at this many transition-ids and scores. A CPU's should stay in its cache.
-_CPU_BATCH, _GPU_BATCH = 1 << 16, 1 << 23
+_CPU_BATCH, _GPU_BATCH = 1 << 17, 1 << 23
 _ITEM_OVERHEAD = 1 << 10
 _ENCODED: Codec[bytes] = Codec(lambda reader: reader.line(), Writer.write)
 
@@ -73,13 +73,11 @@ class _Item:
 @dataclass
 class _Batch:
     items: list[_Item]
+    members: list[_Item] = field(default_factory=list)
+    """The items that are in the supervision."""
     supervision: Supervision | None = None
     scores: F64 | None = None
     signal: F64 | None = None
-
-    @property
-    def usable(self) -> list[_Item]:
-        return [item for item in self.items if not item.fault]
 
 
 @dataclass(frozen=True)
@@ -143,34 +141,48 @@ class PosteriorJob:
         def opened(rspecifier: str, codec: Codec) -> Any:
             return stack.enter_context(RandomTable(rspecifier, codec)) if rspecifier else {}
 
-        alignments, loglikes = opened(self.alignments, INT_VECTOR), opened(self.loglikes, MATRIX)
+        alignments = opened(self.alignments, INT_VECTOR)
+        if self.loglikes:
+            parse_rspecifier(self.loglikes)  # So that an error quotes it as it was typed.
+        # Without the flag for "once", all the matrices of a pipe would stay in memory.
+        loglikes = opened(self.loglikes and f"o,{self.loglikes}", MATRIX)
         for key, lattice in lattices:
             yield _Item(key, lattice, alignments.get(key), loglikes.get(key))
 
     def _prepare(self, batch: _Batch) -> _Batch:
-        parts, scores = [], []
+        parts = []
         for item in batch.items:
             try:
-                part = self.criterion.prepare(item.lattice, item.alignment)
+                part = self.criterion.admit(item.lattice, item.alignment)
                 if self.loglikes:
-                    scores.append(self._scores(part, item.loglikes))
+                    self._check_loglikes(part, item.loglikes)
                 parts.append(part)
+                batch.members.append(item)
             except BadItem as fault:
                 item.fault = fault
         if parts:
-            batch.supervision = pack(parts)
-            batch.scores = np.concatenate(scores) if scores else None
+            batch.supervision = self.criterion.combine(parts)
+            batch.scores = self._scores(batch.supervision, batch.members) if self.loglikes else None
         return batch
 
-    def _scores(self, supervision: Supervision, loglikes: F32 | None) -> F64:
+    def _check_loglikes(self, part: Supervision, loglikes: F32 | None) -> None:
         assert isinstance(self.criterion, Criterion)
         if loglikes is None:
             raise BadItem("it has no log-likelihoods")
-        self.criterion.check_shape(supervision, loglikes.shape)
-        cells = supervision.cells
-        scores = loglikes[cells.frames(), self.criterion.pdf_of_label[cells.label]].astype(float)
-        if not (scores < np.inf).all():
-            raise BadItem("its log-likelihoods hold a NaN or an infinity")
+        self.criterion.check_shape(part, loglikes.shape)
+
+    def _scores(self, supervision: Supervision, members: list[_Item]) -> F64:
+        assert isinstance(self.criterion, Criterion)
+        cells, first_frame = supervision.cells, supervision.batch.first_frame
+        frames, pdfs = cells.frames(), self.criterion.pdf_of_label[cells.label]
+        scores, starts = np.empty(len(cells)), cells.frame_start[first_frame]
+        for b, item in enumerate(members):
+            assert item.loglikes is not None
+            mine = slice(starts[b], starts[b + 1])
+            scores[mine] = item.loglikes[frames[mine] - first_frame[b], pdfs[mine]]
+            if not (scores[mine] < np.inf).all():
+                scores[mine] = 0
+                item.fault = BadItem("its log-likelihoods hold a NaN or an infinity")
         return scores
 
     def _evaluate(self, batch: _Batch, supervision: Supervision, scores: F64 | None) -> None:
@@ -193,7 +205,7 @@ class PosteriorJob:
             first_arc = arcs.in_start[arcs.level_start[arcs.first_level[:-1]]]
             sums["acoustic"] = np.add.reduceat(scaled * to_host(posteriors.arc_signal), first_arc)
         disagreements = to_host(posteriors.disagreement)
-        for b, item in enumerate(batch.usable):
+        for b, item in enumerate(batch.members):
             item.sums = {name: values[b].item() for name, values in sums.items()}
             item.disagreement = disagreements[b]
 
@@ -283,11 +295,11 @@ def _encode(batch: _Batch, binary: bool) -> list[_Item]:
     posteriors: list[Posterior] = []
     if batch.supervision:
         posteriors = to_posteriors(batch.supervision, batch.signal)
-    for item, posterior in zip(batch.usable, posteriors, strict=True):
+    for item, posterior in zip(batch.members, posteriors, strict=True):
         if all(map(isfinite, item.sums.values())) and np.isfinite(posterior.weights).all():
             pieces: list[bytes] = []
             write_posterior(Writer(pieces.append, binary), posterior)
             item.encoded = b"".join(pieces)
-        else:
+        elif not item.fault:
             item.fault = BadItem("the reference or every path has an infinite score")
     return batch.items
