@@ -6,10 +6,11 @@ Nothing here is compiled, so those tools start at once even when no kernel has b
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kaldi_py.backend.arrays import I32, ranges, starts_of
+from kaldi_py.backend.arrays import I32, I64, ranges, starts_of
 from kaldi_py.errors import BadItem
 from kaldi_py.io.tokens import Writer
 from kaldi_py.lattice.binary_form import MAGIC, write_binary
@@ -17,7 +18,10 @@ from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.lattice.marks import PADDING
 
 OPENING = MAGIC + b"\6\0\0\0vector\20\0\0\0compactlattice44"
-_START_AND_SIZE = struct.Struct("<16xqq8x")
+_HEADER = struct.Struct("<iiQqqq")
+_PLAIN_PROPERTIES = 2, 0, 3
+"""The version, no flags, and no claims about the lattice's shape."""
+_INFINITY = 0x7F800000
 
 
 @dataclass(frozen=True)
@@ -33,28 +37,17 @@ class StoredLattice:
 
     def decode(self) -> Lattice:
         """Raise BadItem if the bytes are damaged."""
-        try:
-            start, num_states = _START_AND_SIZE.unpack_from(self.data, len(OPENING))
-            # Unsigned, so that a damaged size cannot step backwards.
-            body = memoryview(self.data[len(OPENING) + _START_AND_SIZE.size :]).cast("I")
-            weight, counts = _find_weights(body, num_states)
-        except (struct.error, TypeError, ValueError, IndexError):
-            raise BadItem("its lattice is damaged") from None
-        words = np.frombuffer(body, np.int32)
-        source = np.repeat(np.arange(num_states, dtype=np.int32), counts + 1)
-        is_arc = np.diff(source, prepend=-1) == 0
-        exists = is_arc | (words[weight].view(np.float32) != np.inf)
-        weight, source, is_arc = weight[exists], source[exists], is_arc[exists]
+        layout = Layout.of(self)
+        words, arcs = layout.words, layout.arcs
+        weight = np.concatenate([arcs, layout.finals])
         lengths = words[weight + 2]
-        target = words[weight + 3 + lengths]
-        if not -1 <= start < num_states or (target[is_arc].view(np.uint32) >= num_states).any():
-            raise BadItem("its lattice refers to a state that it lacks")
+        none = np.zeros(len(layout.finals), np.int32)
         return Lattice(
-            start,
-            num_states,
-            source,
-            np.where(is_arc, target, END),
-            np.where(is_arc, words[weight - 1], 0),
+            layout.start,
+            len(layout.states),
+            np.searchsorted(layout.states, weight, "right").astype(np.int32) - 1,
+            np.concatenate([words[layout.targets], none + END]),
+            np.concatenate([words[arcs - 1], none]),
             words[weight].view(np.float32),
             words[weight + 1].view(np.float32),
             starts_of(lengths),
@@ -62,50 +55,80 @@ class StoredLattice:
         )
 
 
-def _find_weights(words: memoryview, num_states: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return where each final weight and each arc's weight begins, and each state's arc count."""
-    weights, counts, at = [], [], 0
+class Layout(NamedTuple):
+    """Positions in the 32-bit words that follow the header."""
+
+    start: int
+    words: I32
+    states: I64
+    """Of every state's final weight."""
+    finals: I64
+    """Of those that are finite."""
+    arcs: I64
+    """Of the arcs' weights."""
+    targets: I64
+
+    @staticmethod
+    def of(lattice: StoredLattice) -> "Layout":
+        """Raise BadItem if the bytes are damaged."""
+        try:
+            *_, start, num_states, _ = _HEADER.unpack_from(lattice.data, len(OPENING))
+            # Unsigned, so that a damaged size cannot step backwards.
+            body = memoryview(lattice.data[len(OPENING) + _HEADER.size :]).cast("I")
+            states, arcs = _find_weights(body, num_states)
+        except (struct.error, TypeError, ValueError, IndexError):
+            raise BadItem("its lattice is damaged") from None
+        words = np.frombuffer(body, np.int32)
+        targets = arcs + 3 + words[arcs + 2]
+        if not -1 <= start < num_states or (words[targets].view(np.uint32) >= num_states).any():
+            raise BadItem("its lattice refers to a state that it lacks")
+        return Layout(start, words, states, states[words[states] != _INFINITY], arcs, targets)
+
+    def has_label(self, label: int) -> bool:
+        return label in self.words[self.arcs - 1]
+
+
+def _find_weights(words: memoryview, num_states: int) -> tuple[I64, I64]:
+    states, arcs, at = [], [], 0
     for _ in range(num_states):
-        weights.append(at)
-        at += 5 + words[at + 2]
-        counts.append(words[at - 2])
-        for _ in range(counts[-1]):
-            weights.append(at + 2)
-            at += 6 + words[at + 4]
+        states.append(at)
+        at += 7 + words[at + 2]  # Two words into what follows, where an arc has its weight.
+        for _ in range(words[at - 4]):
+            arcs.append(at)
+            at += 6 + words[at + 2]
+        at -= 2
     if at != len(words) or num_states < 0:
         raise ValueError
-    return np.array(weights, int), np.array(counts, int)
+    return np.array(states, np.int64), np.array(arcs, np.int64)
 
 
-def join(lattices: Sequence[Lattice], bridge: I32) -> Lattice:
+def join(lattices: Sequence[Layout], bridge: I32) -> StoredLattice:
     """Put non-empty lattices one after another, with an arc of the string `bridge` between."""
-    zero = np.zeros(1, np.float32)
-    parts: list[tuple[np.ndarray, ...]] = []
+    parts: list[Any] = []
     first = 0
     for lattice, following in zip(lattices, [*lattices[1:], None], strict=True):
-        junction = first + lattice.num_states
-        target = np.where(
-            lattice.target == END, junction if following else END, lattice.target + first
-        )
-        costs = lattice.graph_cost, lattice.acoustic_cost
-        parts.append(
-            (lattice.source + first, target, lattice.word, *costs, lattice.lengths, lattice.tids)
-        )
+        junction = first + len(lattice.states)
+        words, done = lattice.words.copy(), 0
+        words[lattice.targets] += first
         first = junction + 1
+        # Each final weight becomes its state's first arc, to the junction.
+        for at in lattice.finals.tolist() if following else ():
+            count_at = at + 3 + words[at + 2]
+            state = _not_final(int(words[count_at]) + 1, label=0)
+            parts += [words[done:at], state, words[at:count_at], _pack(junction)]
+            done = count_at + 2
+        parts.append(words[done:])
         if following:
-            arc = np.array([[junction], [first + following.start], [PADDING]], np.int32)
-            parts.append((*arc, zero, zero, np.array([len(bridge)]), bridge))
-    source, target, word, graph, acoustic, lengths, tids = map(
-        np.concatenate, zip(*parts, strict=True)
-    )
-    return Lattice(
-        lattices[0].start,
-        first - 1,
-        source,
-        target,
-        word,
-        graph,
-        acoustic,
-        starts_of(lengths),
-        tids,
-    )
+            arc = _pack(0, 0, len(bridge)), bridge, _pack(first + following.start)
+            parts += [_not_final(1, label=PADDING), *arc]
+    header = _HEADER.pack(*_PLAIN_PROPERTIES, lattices[0].start, first - 1, 0)
+    return StoredLattice(b"".join([OPENING, header, *parts]))
+
+
+def _not_final(num_arcs: int, label: int) -> bytes:
+    """Return a state's opening, up to the weight of its first arc."""
+    return _pack(_INFINITY, _INFINITY, 0, num_arcs, 0, label, label)
+
+
+def _pack(*words: int) -> bytes:
+    return struct.pack(f"<{len(words)}i", *words)

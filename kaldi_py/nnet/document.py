@@ -16,6 +16,7 @@ from kaldi_py.nnet.parameters import Learning, Parameter
 
 MAX_DIM = 10_000_000
 MAX_CONTEXT = 100_000
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 SUMS = ("ValueSum", "DerivSum", "Count")
 """The fields in which a nonlinearity keeps statistics as plain sums."""
 
@@ -28,6 +29,12 @@ class Kind:
     write: Callable[[Writer, Any], None]
 
 
+def _read_float(reader: Reader) -> float:
+    if _LARGEST_FLOAT < abs(value := reader.real()) < np.inf:
+        raise reader.error(f"{value:g} is too large for a 32-bit number")
+    return value
+
+
 def _write_ints(writer: Writer, values: I32) -> None:
     if writer.binary:
         writer.int_vector(values)
@@ -38,7 +45,7 @@ def _write_ints(writer: Writer, values: I32) -> None:
 
 
 INT = Kind(Reader.integer, Writer.integer)
-FLOAT = Kind(Reader.real, Writer.real)
+FLOAT = Kind(_read_float, Writer.real)
 DOUBLE = Kind(Reader.real, Writer.double)
 BOOL = Kind(Reader.boolean, Writer.boolean)
 INTS = Kind(Reader.int_vector, _write_ints)

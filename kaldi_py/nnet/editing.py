@@ -12,6 +12,7 @@ from kaldi_py.nnet.model import Model, read_model
 
 log = logging.getLogger(__name__)
 
+_BLOCK = 1 << 16
 _SHAPE_FIELDS = ("Dim", "InputDim", "OutputDim", "ConstComponentDim")
 
 
@@ -67,7 +68,13 @@ def scale(network: Document, record: Record, factor: float, statistics: bool = F
 def norm(network: Document, record: Record, minus: Record | None = None) -> float:
     """Return the norm of a component's weights, or of their difference from another's."""
     parts = (record[n] - minus[n] if minus else record[n] for n in network.weight_fields(record))
-    return float(np.sqrt(sum(np.square(part, dtype=float).sum() for part in parts)))
+    return float(np.sqrt(sum(map(sum_of_squares, parts))))
+
+
+def sum_of_squares(values: np.ndarray) -> float:
+    """Sum in float64, without a float64 copy."""
+    rows = np.atleast_2d(values)
+    return float(np.einsum("ij,ij->", rows, rows, dtype=float))
 
 
 def average_weights(given: Sequence[float], count: int, normalise: bool = True) -> list[float]:
@@ -94,18 +101,29 @@ def add_models(
     """
     network, first = model.network, rxfilenames[0]
     records = [(i, record) for i, (_, record) in enumerate(network.records()) if i not in skip]
-    check_finite(network, first)
-    for _, record in records:
-        scale(network, record, weights[0], statistics=True)
-    for rxfilename, weight in zip(rxfilenames[1:], weights[1:], strict=True):
+
+    def add(rxfilename: str, weight: float) -> None:
         other = read_model(rxfilename).network
         check_same_shape(network, first, other, rxfilename)
         check_finite(other, rxfilename)
         theirs = [record for _, record in other.records()]
         for i, record in records:
             for name in network.weight_fields(record):
-                record.fields[name] += weight * theirs[i][name]
+                _add_scaled(record[name], weight, theirs[i][name])
             network.blend_statistics(record, 1.0, theirs[i], weight)
+
+    check_finite(network, first)
+    for _, record in records:
+        scale(network, record, weights[0], statistics=True)
+    for rxfilename, weight in zip(rxfilenames[1:], weights[1:], strict=True):
+        add(rxfilename, weight)
+
+
+def _add_scaled(total: np.ndarray, weight: float, values: np.ndarray) -> None:
+    """Work in blocks, so that the products stay in the cache."""
+    step = 1 + _BLOCK * len(total) // max(total.size, 1)
+    for first in range(0, len(total), step):
+        total[first : first + step] += weight * values[first : first + step]
 
 
 def check_finite(network: Document, name: str) -> None:
@@ -124,8 +142,8 @@ def set_priors(model: Model, counts: np.ndarray, origin: str, floor: float) -> N
     total = counts.sum(dtype=float)
     if not (counts.min() >= 0 and 0 < total < np.inf):
         raise KaldiError(f"{origin} must hold finite counts that are not negative or all zero.")
-    old, new = model.priors, np.maximum(counts / total, floor)
-    if len(old) == len(new) and old.min() > 0 < new.min():
+    old, new = model.priors.astype(float), np.maximum(counts / total, floor)
+    if len(old) == len(new) and old.min() > 0 < new.min() and old.max() < np.inf:
         pdf = abs(new - old).argmax()
         log.info(
             "Adjusting priors: largest absolute difference was for pdf %d, %g -> %g",

@@ -9,49 +9,53 @@ from kaldi_py.backend.arrays import F32
 from kaldi_py.errors import BadItem
 from kaldi_py.io.matrices import StoredMatrix
 from kaldi_py.io.matrix_parts import take
-from kaldi_py.lattice.lattice import Lattice
-from kaldi_py.lattice.stored import StoredLattice, join
+from kaldi_py.lattice.stored import Layout, join
 from kaldi_py.train.examples import Example, StoredExample
 
 
 def pack(examples: Sequence[StoredExample], max_rows: int) -> list[list[int]]:
     """Put each example in the first group that has room, and its weight, context and dimension."""
     groups: list[list[int]] = []
-    kinds: dict[tuple[float, ...], int] = {}
-    room, group_kind = np.zeros((2, len(examples)), int)
+    room: list[int] = []
+    by_kind: dict[tuple[float, ...], list[int]] = {}
     for number, example in enumerate(examples):
         rows, dim = example.features.shape
-        shape = example.left_context, example.right_context, dim + len(example.speaker)
-        kind = kinds.setdefault((example.weight, *shape), len(kinds))
-        fits = np.flatnonzero((room[: len(groups)] >= rows) & (group_kind[: len(groups)] == kind))
-        group = fits[0] if len(fits) else len(groups)
-        if group == len(groups):
+        kind = (
+            example.weight,
+            example.left_context,
+            example.right_context,
+            dim,
+            len(example.speaker),
+        )
+        alike = by_kind.setdefault(kind, [])
+        if (group := next((g for g in alike if room[g] >= rows), len(groups))) == len(groups):
+            alike.append(group)
             groups.append([])
-            room[group], group_kind[group] = max_rows, kind
+            room.append(max_rows)
         groups[group].append(number)
         room[group] -= rows
     return groups
 
 
-def joinable_lattice(example: StoredExample) -> Lattice:
-    """Decode the lattice. Raise BadItem for an example that would spoil those joined to it."""
+def joinable_lattice(example: StoredExample) -> Layout:
+    """Parse the lattice. Raise BadItem for an example that would spoil those joined to it."""
     if min(example.left_context, example.right_context) < 0 or not len(example.alignment):
         raise BadItem(
             f"it has {example.features.shape[0]} rows of features, {len(example.alignment)} "
             f"aligned frames and a left context of {example.left_context}"
         )
-    if (lattice := example.lattice.decode()).start < 0:
+    if (lattice := Layout.of(example.lattice)).start < 0:
         raise BadItem("its lattice is empty")
     return lattice
 
 
-def combine(examples: Sequence[StoredExample], lattices: Sequence[Lattice]) -> StoredExample:
+def combine(examples: Sequence[StoredExample], lattices: Sequence[Layout]) -> StoredExample:
     """Join one of `pack`'s groups. The context between neighbours gets transition-id 1."""
     first = examples[0]
     bridge = np.ones(first.left_context + first.right_context, np.int32)
     alignment = np.concatenate([part for e in examples for part in (bridge, e.alignment)][1:])
     features = StoredMatrix.of(np.concatenate([_inputs(e) for e in examples], dtype=np.float32))
-    lattice = StoredLattice.of(join(lattices, bridge))
+    lattice = join(lattices, bridge)
     return Example(
         first.weight, alignment, lattice, features, first.left_context, first.speaker[:0]
     )
@@ -59,6 +63,8 @@ def combine(examples: Sequence[StoredExample], lattices: Sequence[Lattice]) -> S
 
 def _inputs(example: StoredExample) -> F32:
     values = example.features.values()
+    if not len(example.speaker):
+        return values
     return np.hstack(
         [values, np.broadcast_to(example.speaker, (len(values), len(example.speaker)))]
     )

@@ -17,7 +17,7 @@ from kaldi_py.hmm.transitions import TransitionModel
 from kaldi_py.io.matrices import StoredMatrix
 from kaldi_py.io.matrix_parts import take
 from kaldi_py.lattice.lattice import Lattice
-from kaldi_py.lattice.marks import EXCISED, WHOLE, excision_marks
+from kaldi_py.lattice.marks import ALONE, EXCISED, WHOLE, excision_marks
 from kaldi_py.lattice.pieces import Cutter
 from kaldi_py.nnet import descriptors as d
 from kaldi_py.nnet.graph import Graph
@@ -56,6 +56,7 @@ class ExampleMaker:
     """Cut so that no example has more rows of features, even where that is not exact."""
     acoustic_scale: float
     """For the stored scores that stand in for the other side of an inexact cut."""
+    joinable: bool = True
 
     def __call__(self, features: StoredMatrix, alignment: I32, lattice: Lattice) -> list[Piece]:
         """Raise BadItem if the three do not fit each other or the model."""
@@ -89,7 +90,7 @@ class ExampleMaker:
             example = Example(
                 1.0,
                 alignment[frames],
-                cutter.piece(first, stop, frames, marks),
+                cutter.piece(first, stop, frames, marks + [ALONE] * (not self.joinable)),
                 take(features, rows, features.shape[1]),
                 left,
                 np.zeros(0, np.float32),
@@ -108,8 +109,8 @@ class ExampleMaker:
             )
         self.transitions.check_ids(alignment, "alignment")
         self.transitions.check_ids(lattice.tids, "lattice")
-        if lattice.word.max() >= WHOLE:
-            raise BadItem(f"the lattice has word {lattice.word.max()}; the limit is {WHOLE - 1}")
+        if lattice.word.max() >= ALONE:
+            raise BadItem(f"the lattice has word {lattice.word.max()}; the limit is {ALONE - 1}")
         if not np.isfinite(features.values()).all():
             raise BadItem("the features hold a NaN or an infinity")
 

@@ -157,7 +157,29 @@ def test_bad_utterances_are_named_skipped_and_counted(ours, files):
     for key, cause in zip(keys, causes, strict=True):
         assert any(key in line and cause in line for line in result.lines("WARNING")), cause
     assert "processed 18 feature files, 7 had errors" in result.log
-    assert ours.run(f"{GET} $D/final.mdl ark:feats ark:/dev/null ark:lat ark:out").status == 1
+
+
+@pytest.mark.parametrize(
+    "command, cause",
+    [
+        (f"{GET} $D/final.mdl ark:feats ark:/dev/null ark:lat", "none of its 25 entries"),
+        (f"echo a [ {'nan ' * 13}] | nnet-am-compute $D/final.mdl ark:-", "none of its 1"),
+        ("nnet-copy-egs-discriminative ark:/dev/null", "it is empty"),
+        ("nnet-shuffle-egs-discriminative ark:/dev/null", "it is empty"),
+        ("nnet-combine-egs-discriminative --max-length=1 --hard-max-length=1 ark:degs", "none of"),
+    ],
+)
+def test_a_job_with_no_result_fails_and_keeps_the_old_output(ours, files, command, cause):
+    (files / "out").write_text("old")
+    assert cause in ours.error(f"{command} ark:out")
+    assert (files / "out").read_text() == "old"
+
+
+def test_features_that_do_not_fit_the_model_get_one_warning(ours, files):
+    narrow = [(key, x[:, :12].copy()) for key, x in read_table(f"ark:{files}/feats", MATRIX)]
+    write(files / "feats", MATRIX, narrow)
+    (warning,) = ours(f"{GET} {INPUTS} ark:out").lines("WARNING")
+    assert "12-dimensional" in warning and "takes 13" in warning
 
 
 @pytest.mark.parametrize(
@@ -178,6 +200,23 @@ def test_an_nnet3_model_gives_the_context_and_a_recurrent_one_is_not_cut(
     made, uncut = examples(files / "out"), examples(files / "whole")
     assert {(e.left_context, e.right_context) for e in made} == {(0 if whole else 3, 2)}
     assert ([len(e.alignment) for e in made] == [len(e.alignment) for e in uncut]) == whole
+    ours("nnet-combine-egs-discriminative ark:out ark:joined")
+    assert (sorted(contents(files / "joined")) == sorted(contents(files / "out"))) == whole
+
+
+def test_an_nnet3_model_gets_each_examples_ivector_through_combining(ours, kaldi, files):
+    pdfs = len(read_model(str(DIGITS / "final.mdl")).priors)
+    (files / "config").write_text(f"""input-node name=input dim=10
+        input-node name=ivector dim=3
+        component name=a type=AffineComponent input-dim=13 output-dim={pdfs}
+        component-node name=a component=a input=Append(input, ReplaceIndex(ivector, t, 0))
+        output-node name=output input=a\n""")
+    kaldi("nnet3-init config - | nnet3-am-init $D/final.mdl - 3.mdl")
+    result = ours(f"""{GET} 3.mdl ark:feats ark:ali ark:lat ark:- |
+        nnet-copy-egs-discriminative --const-feat-dim=3 ark:- ark:- |
+        nnet-combine-egs-discriminative ark:- ark:- | nnet-train-discriminative-simple 3.mdl ark:-
+    """)
+    assert "skipped 0" in result.log
 
 
 def test_copy_shares_out_repeats_and_survives_text(ours, files):

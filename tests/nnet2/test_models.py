@@ -195,6 +195,10 @@ def test_priors_are_floored(ours, models):
         ("nnet-am-average --weights=1:2 tanh.mdl", "2 values, but there are 1 models"),
         ("nnet-am-average tanh.mdl 'head -c 9000 tanh.mdl |'", "cut short"),
         ("nnet-am-copy --learning-rates=1 tanh.mdl", "1 values, but tanh.mdl has 2 trainable"),
+        (
+            "nnet-am-copy --binary=false tanh.mdl - | sed 's/<Alpha> 4/&e300/' > t; nnet-am-copy t",
+            "4e+300 is too large",
+        ),
         ("nnet-am-copy --truncate=9 tanh.mdl", "has 5 components"),
         ("nnet-adjust-priors tanh.mdl 'echo [ 1 2 ] |'", "has 2 values, but the network has"),
         ("nnet-am-init $D/final.mdl 'echo TanhComponent dim=4 | nnet-init - - |'", "has 4 outputs"),

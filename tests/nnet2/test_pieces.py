@@ -11,7 +11,7 @@ from kaldi_py.io.matrix_parts import STORED_MATRIX, take
 from kaldi_py.io.tables import read_table
 from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.lattice.marks import frame_corrections, is_whole
-from kaldi_py.lattice.stored import StoredLattice
+from kaldi_py.lattice.stored import Layout, StoredLattice
 from kaldi_py.nnet.model import read_model
 from kaldi_py.train.combine_examples import combine
 from kaldi_py.train.examples import Example
@@ -103,7 +103,7 @@ def test_pieces_keep_signals_and_objectives_alone_and_joined(split, excise):
         maker = ExampleMaker(TRANSITIONS, context, split, excise, None, 0.1)
         examples = [piece.example for piece in maker(features, alignment, lattice)]
         parts = [stored(example) for example in examples]
-        joined = combine(parts, [part.lattice.decode() for part in parts])
+        joined = combine(parts, [Layout.of(part.lattice) for part in parts])
         joined = Example(**vars(joined) | {"lattice": joined.lattice.decode()})
         for group in examples, [joined]:
             difference = Counter(expected)

@@ -10,6 +10,7 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
+from kaldi_py.cli.model_tools import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
@@ -41,7 +42,7 @@ def main(
     pad_input: bool,
     chunk_size: int,
     use_gpu: str,
-) -> int:
+) -> None:
     """Write an nnet2 model's output for each utterance.
 
     e.g.: nnet-am-compute --divide-by-priors --apply-log final.mdl scp:feats.scp ark:loglikes.ark
@@ -63,6 +64,8 @@ def main(
         for key, features in progress(read_table(feature_rspecifier, MATRIX), "utterances"):
             try:
                 forward.check(utterance := Utterance(key, features))
+                if not np.isfinite(features).all():
+                    raise BadItem(f"Utterance {key} has a NaN or an infinity in its features.")
             except BadItem as fault:
                 log.warning("%s Skipping it.", fault)
                 skipped += 1
@@ -74,11 +77,11 @@ def main(
         for key, output in forward.map(usable()):
             writer[key] = output
             done += 1
+        require_output(done, feature_rspecifier, skipped)
     log.info(
         "Processed %d feature files, %d frames of input were processed; skipped %d.",
         *(done, frames, skipped),
     )
-    return 0 if done else 1
 
 
 def _finish(inverse_priors: F32 | None, apply_log: bool, y: F32) -> F32:

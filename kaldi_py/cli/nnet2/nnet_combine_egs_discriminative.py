@@ -5,8 +5,10 @@ from itertools import islice
 import click
 
 from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.model_tools import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
+from kaldi_py.lattice.marks import ALONE
 from kaldi_py.train.combine_examples import combine, joinable_lattice, pack
 from kaldi_py.train.examples import STORED_EXAMPLE, StoredExample
 
@@ -26,7 +28,7 @@ def main(
     max_length: int,
     hard_max_length: int,
     batch_size: int,
-) -> int:
+) -> None:
     """Join short discriminative examples into minibatches of up to --max-length rows.
 
     e.g.: nnet-combine-egs-discriminative ark:1.degs ark:combined.degs
@@ -41,11 +43,11 @@ def main(
             for example, parts in _combined(batch, max_length, hard_max_length):
                 writer[str(written)] = example
                 written, used = written + 1, used + parts
+        require_output(written, examples_rspecifier, read)
     log.info(
         "Read %d discriminative neural-network training examples, wrote %d, discarded %d",
         *(read, written, read - used),
     )
-    return 0 if written else 1
 
 
 def _combined(
@@ -62,12 +64,21 @@ def _combined(
         elif len(group) == 1:
             yield example, 1
         else:
-            members, lattices = [], []
-            for key, example in (batch[number] for number in group):
-                try:
-                    lattices.append(joinable_lattice(example))
-                    members.append(example)
-                except BadItem as fault:
-                    log.warning("Discarding example %s: %s.", key, fault)
-            if members:
-                yield combine(members, lattices), len(members)
+            yield from _joined([batch[number] for number in group])
+
+
+def _joined(group: Sequence[tuple[str, StoredExample]]) -> Iterator[tuple[StoredExample, int]]:
+    members, lattices = [], []
+    for key, example in group:
+        try:
+            lattice = joinable_lattice(example)
+        except BadItem as fault:
+            log.warning("Discarding example %s: %s.", key, fault)
+            continue
+        if lattice.has_label(ALONE):
+            yield example, 1
+        else:
+            members.append(example)
+            lattices.append(lattice)
+    if members:
+        yield combine(members, lattices), len(members)

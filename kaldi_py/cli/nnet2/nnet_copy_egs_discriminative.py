@@ -7,6 +7,7 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.model_tools import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.train.combine_examples import with_speaker_vector
@@ -39,7 +40,7 @@ def main(
     keep_proportion: float,
     srand: int,
     const_feat_dim: int,
-) -> int:
+) -> None:
     """Copy discriminative examples, sharing them among the outputs.
 
     e.g.: nnet-copy-egs-discriminative ark:all.degs ark:1.degs ark:2.degs
@@ -62,9 +63,9 @@ def main(
                 writer = generator.choice(writers) if random else writers[written % len(writers)]
                 writer[str(written)] = example
                 written, frames = written + 1, frames + len(example.alignment)
+        require_output(written, examples_rspecifier, read)
     log.info(
         "Read %d discriminative neural-network training examples, wrote %d, consisting of "
         "%d frames.",
         *(read, written, frames),
     )
-    return 0 if written else 1

@@ -8,13 +8,14 @@ from kaldi_py.backend.arrays import I32
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.model_tools import NOT_NEGATIVE
+from kaldi_py.cli.model_tools import NOT_NEGATIVE, require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.codecs import INT_VECTOR
 from kaldi_py.io.matrix_parts import STORED_MATRIX
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
 from kaldi_py.lattice.lattice import Lattice
+from kaldi_py.nnet.graph import INPUT
 from kaldi_py.nnet.model import read_acoustic_model
 from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
 from kaldi_py.train.make_examples import ExampleMaker, Piece, is_local
@@ -68,7 +69,7 @@ def main(
     criterion: str,
     drop_frames: bool,
     **_no_effect: bool,
-) -> int:
+) -> None:
     """Make examples for sequence training from features, alignments and denominator lattices.
 
     They give the same gradient and objective as the whole lattices. The model, nnet2 or nnet3,
@@ -88,16 +89,19 @@ def main(
     if not (local := is_local(graph)) and (split or excise):
         log.info("%s looks beyond its context, so utterances are kept whole.", model_in)
     max_rows = max_length if split else None
+    inputs = [graph.nodes[name].dim for name in (INPUT, "ivector") if name in graph.nodes]
+    joinable = local and len(inputs) == 1
     maker = ExampleMaker(
-        transitions, context, split and local, excise and local, max_rows, acoustic_scale
+        transitions, context, split and local, excise and local, max_rows, acoustic_scale, joinable
     )
     check = _self_test(maker, criterion, drop_frames) if test else None
     skipped: list[str] = []
+    widths = {sum(inputs)}
     done = written = frames = kept = inexact = 0
     with TableWriter(examples_wspecifier, DISCRIMINATIVE_EXAMPLE) as writer:
         tables = feature_rspecifier, alignment_rspecifier, lattice_rspecifier
         for key, alignment, lattice, pieces in _utterances(maker, *tables, skipped):
-            exact = all(piece.is_exact for piece in pieces)
+            exact = all(piece.is_exact for piece in pieces) and (local or len(pieces) == 1)
             if (
                 check
                 and exact
@@ -110,10 +114,18 @@ def main(
                 writer[str(written)] = piece.example
                 written, kept = written + 1, kept + len(piece.frames)
             done, frames, inexact = done + 1, frames + len(alignment), inexact + (not exact)
+            if (width := pieces[0].example.features.shape[1]) not in widths:
+                widths.add(width)
+                log.warning(
+                    "Utterance %s has %d-dimensional features, which %s cannot train on: it "
+                    "takes %d.",
+                    *(key, width, model_in, sum(inputs)),
+                )
+        require_output(done, feature_rspecifier, len(skipped))
     if inexact:
         log.warning(
-            "%d utterances were cut where their paths do not meet, to fit --max-length=%d; their "
-            "gradient is approximate.",
+            "%d utterances had no exact cut that fits --max-length=%d, so their gradient is "
+            "approximate.",
             *(inexact, max_length),
         )
     log.info("Made %d examples, which keep %d of %d frames.", written, kept, frames)
@@ -121,7 +133,6 @@ def main(
         "Finished generating examples, successfully processed %d feature files, %d had errors.",
         *(done, len(skipped)),
     )
-    return 0 if done else 1
 
 
 def _utterances(

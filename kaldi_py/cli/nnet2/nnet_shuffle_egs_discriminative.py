@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.model_tools import require_output
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.train.examples import STORED_EXAMPLE, StoredExample
 
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 )
 @click.argument("examples_rspecifier")
 @click.argument("examples_wspecifier")
-def main(examples_rspecifier: str, examples_wspecifier: str, srand: int, buffer_size: int) -> int:
+def main(examples_rspecifier: str, examples_wspecifier: str, srand: int, buffer_size: int) -> None:
     """Copy discriminative examples in a random order.
 
     e.g.: nnet-shuffle-egs-discriminative --srand=1 ark:1.degs ark:shuffled.degs
@@ -32,8 +33,8 @@ def main(examples_rspecifier: str, examples_wspecifier: str, srand: int, buffer_
         for example in _shuffled(examples, buffer_size, random.Random(srand)):
             writer[str(written)] = example
             written += 1
+        require_output(written, examples_rspecifier, 0)
     log.info("Shuffled order of %d neural-network training examples", written)
-    return 0 if written else 1
 
 
 def _shuffled(

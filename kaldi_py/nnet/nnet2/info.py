@@ -3,6 +3,7 @@
 import numpy as np
 
 from kaldi_py.nnet.document import Record
+from kaldi_py.nnet.editing import sum_of_squares
 from kaldi_py.nnet.graph import INPUT, OUTPUT
 from kaldi_py.nnet.model import Model
 from kaldi_py.nnet.nnet2.types import online_settings, splice_offsets
@@ -55,7 +56,8 @@ def _details(record: Record) -> list[str]:
     facts = {"p": fields["P"]} if "P" in fields else {}
     for tag, label in ("LinearParams", "linear"), ("BiasParams", "bias"):
         if tag in fields:
-            facts[f"{label}-params-stddev"] = np.sqrt(np.square(fields[tag], dtype=float).mean())
+            mean_square = sum_of_squares(fields[tag]) / fields[tag].size
+            facts[f"{label}-params-stddev"] = np.sqrt(mean_square)
     for tag in fields.keys() & {"Scales", "Bias"}:
         facts[f"{tag.lower()}-mean"] = fields[tag].mean(dtype=float)
         facts[f"{tag.lower()}-stddev"] = fields[tag].std(dtype=float)
