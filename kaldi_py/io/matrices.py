@@ -10,11 +10,13 @@ import io
 import logging
 import re
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 from kaldiio import matio
-from kaldiio.compression_header import kAutomaticMethod
+from kaldiio.compression_header import GlobalHeader, PerColHeader, kAutomaticMethod
 
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.decimals import format_rows
@@ -37,21 +39,18 @@ class StoredMatrix:
 
     @staticmethod
     def of(values: np.ndarray, compress: bool = False) -> "StoredMatrix":
-        if values.ndim == 2 and not values.size:
-            values, compress = values.reshape(0, 0), False
-        file = io.BytesIO()
-        with np.errstate(all="ignore"):
-            matio.write_array(
-                file, values, compression_method=kAutomaticMethod if compress else None
-            )
-        return StoredMatrix(file.getvalue()[2:], values.shape)
+        shape = values.shape if values.size else (0,) * values.ndim
+        return StoredMatrix(b"".join(_encode(values, compress)), shape)
 
     def values(self) -> np.ndarray:
         """Return the numbers: float64 if they are stored so, else float32. May be read-only."""
         if 0 in self.shape:
             return np.zeros(self.shape, np.float64 if self.data[:1] == b"D" else np.float32)
+        # kaldiio first reads the binary marker. Joining it to the data would copy them.
+        marker, file = iter([b"\0B"]), io.BytesIO(self.data)
+        marked = SimpleNamespace(read=lambda size: next(marker, None) or file.read(size))
         with np.errstate(all="ignore"):
-            values = matio.read_matrix_or_vector(io.BytesIO(b"\0B" + self.data))
+            values = matio.read_matrix_or_vector(marked)
         return np.ascontiguousarray(values, np.float32 if self.data[:1] == b"C" else None)
 
     def write(self, writer: Writer) -> None:
@@ -59,6 +58,22 @@ class StoredMatrix:
             writer.write(self.data)
         else:
             write_array(writer, self.values())
+
+
+def stacked_values(matrices: Sequence[StoredMatrix]) -> np.ndarray:
+    """Return the rows of equally wide matrices as float32, decompressed in one call if possible."""
+    heights, width = [m.shape[0] for m in matrices], matrices[0].shape[1]
+    if any(m.data[:3] != b"CM " for m in matrices):
+        return np.concatenate([m.values() for m in matrices], dtype=np.float32)
+    layout = np.dtype(
+        [("token", "S3"), ("span", "f4", 2), ("shape", "V8"), ("at", "u2", 4 * width)]
+    )
+    headers = np.frombuffer(b"".join(m.data[: layout.itemsize] for m in matrices), layout)
+    codes = [np.ndarray(m.shape[::-1], np.uint8, m.data, layout.itemsize) for m in matrices]
+    with np.errstate(all="ignore"):
+        percentiles = GlobalHeader("CM", *headers["span"].T, 0, 0).uint_to_float(headers["at"].T)
+        by_row = np.repeat(percentiles.reshape(width, 4, -1).swapaxes(0, 1), heights, axis=2)
+        return PerColHeader(*by_row).char_to_float(np.concatenate(codes, axis=1)).T
 
 
 def read_stored_matrix(reader: Reader) -> StoredMatrix:
@@ -91,7 +106,8 @@ def read_vector(reader: Reader, text_dtype: type = np.float32) -> np.ndarray:
 def write_array(writer: Writer, values: np.ndarray) -> None:
     """Write a float32 or float64 matrix or vector."""
     if writer.binary:
-        StoredMatrix.of(values).write(writer)
+        for part in _encode(values):
+            writer.write(part)
     elif values.size and values.dtype == np.float32:
         rows = format_rows(np.atleast_2d(values))
         writer.write(b" [%b]\n" % rows if values.ndim == 2 else b" [ %b]\n" % rows.lstrip())
@@ -120,6 +136,17 @@ def select_range(values: np.ndarray, text: str) -> np.ndarray:
             return np.ascontiguousarray(values[tuple(slices)])
     shape = " x ".join(map(str, values.shape))
     raise KaldiError(f"[{text}] is not a range within {shape} values.")
+
+
+def _encode(values: np.ndarray, compress: bool = False) -> list[bytes]:
+    """Return the parts of the binary form, without its marker."""
+    if values.ndim == 2 and not values.size:
+        values, compress = values.reshape(0, 0), False
+    parts: list[bytes] = []
+    method = kAutomaticMethod if compress else None
+    with np.errstate(all="ignore"):
+        matio.write_array(SimpleNamespace(write=parts.append), values, compression_method=method)
+    return parts[1:]
 
 
 def _read_binary(reader: Reader, wanted: str) -> StoredMatrix:
