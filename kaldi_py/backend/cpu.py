@@ -11,10 +11,11 @@ import functools
 import hashlib
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import llvmlite
@@ -28,12 +29,13 @@ log = logging.getLogger(__name__)
 # Sums may be reordered so that they vectorise; infinities and NaNs keep their meaning.
 _NUMBA_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_OWN_SOURCE = Path(__file__).read_bytes()
 _lock = threading.Lock()
 
 
 def load(function: Compiled, constants: tuple[int, ...]) -> Callable[..., int]:
     """Return a C function that takes the same arguments, with addresses in place of arrays."""
-    symbol = f"{function.function.__name__}_{_fingerprint(function.function, constants)}"
+    symbol = f"{function.function.__name__}_{_fingerprint(function, constants)}"
     with _lock:
         engine = _engine()
         if not engine.get_function_address(symbol):
@@ -72,19 +74,29 @@ def _engine() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
 
 
-def _fingerprint(function: FunctionType, constants: tuple[int, ...]) -> str:
-    """Hash all that the machine code depends on, so that a cluster can share one cache."""
-    digest = hashlib.sha256(Path(__file__).read_bytes())
-    digest.update(repr((llvmlite.__version__, _processor(), list(map(int, constants)))).encode())
-    pending: list[Any] = [function]
+def _fingerprint(function: Compiled, constants: tuple[int, ...]) -> str:
+    """Hash all that the machine code depends on, so that a cluster can share one cache.
+
+    That is the code as it was imported: an upgrade may have replaced its files since.
+    """
+    facts: list[Any] = [sys.version_info[:2], llvmlite.__version__, _processor()]
+    facts += [function.kinds, list(map(int, constants))]
+    pending: list[Any] = [function.function]
     while pending:
         value = pending.pop()
         if isinstance(value, FunctionType):
-            digest.update(Path(value.__code__.co_filename).read_bytes())
-            pending.extend(globals_used(value).values())
-        elif isinstance(value, int | float | np.generic):
-            digest.update(repr(value).encode())
-    return digest.hexdigest()[:20]
+            facts.append(value.__defaults__)
+            pending += [value.__code__, *globals_used(value).values()]
+        elif isinstance(value, CodeType):
+            facts += [value.co_code, value.co_names]
+            pending += value.co_consts
+        elif isinstance(value, int | float | str | tuple | np.generic):
+            facts.append(value)
+        elif isinstance(value, np.ndarray):
+            facts.append(value.tobytes())
+        else:
+            facts.append(getattr(value, "__name__", type(value).__name__))
+    return hashlib.sha256(_OWN_SOURCE + repr(facts).encode()).hexdigest()[:20]
 
 
 def _cached(symbol: str, build: Callable[[], bytes]) -> bytes:
