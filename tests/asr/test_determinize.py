@@ -46,7 +46,7 @@ def test_each_sentence_in_the_beam_keeps_its_best_path(seed):
     best = {path[2]: path for path in reversed(ranked)}
     lowest = sum(ranked[0][:2])
 
-    lattice, _ = determinize(raw, beam, 0.5, 10**6)
+    lattice, _ = determinize(raw, beam, 0.5, 10**9)
     kept = list(all_paths(lattice, lattice.start))
     sentences = {path[2] for path in kept}
     assert len(sentences) == len(kept)
@@ -61,9 +61,12 @@ def test_each_sentence_in_the_beam_keeps_its_best_path(seed):
     assert path.cost == pytest.approx(lowest, abs=1e-3)
 
 
-def test_the_limit_on_arcs_narrows_the_beam_and_leaves_no_dead_end():
-    raw = random_lattice(np.random.default_rng(0), frames=30)
-    lattice, beam = determinize(raw, 100, 1, 200)
-    assert beam < 100 and 200 <= lattice.num_arcs < 250
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_limit_on_memory_narrows_the_beam_and_leaves_no_dead_end(tied):
+    raw = random_lattice(np.random.default_rng(0), frames=60)
+    if tied:
+        raw.graph_cost[:] = raw.acoustic_cost[:] = 0
+    lattice, beam = determinize(raw, 100, 1, 10**6)
+    assert beam < 100 and lattice.num_arcs < 2000
     assert set(lattice.source) == set(range(lattice.num_states))
     assert Paths(lattice).best().cost == pytest.approx(Paths(raw).best().cost, abs=1e-2)

@@ -24,16 +24,36 @@ def assert_same_tables(folder, tolerance):
         ("mfcc", "--snip-edges=false --htk-compat=true --raw-energy=false --cepstral-lifter=0"),
         ("fbank", "--low-freq=64 --window-type=hamming --frame-length=32 --frame-shift=15"),
         ("fbank", "--use-energy=true --remove-dc-offset=false --preemphasis-coefficient=0"),
+        ("mfcc", "--use-energy=false --htk-compat=true --window-type=blackman --frame-length=25.2"),
+        ("fbank", "--use-energy=true --htk-compat=true --energy-floor=8e8 --window-type=sine"),
+        ("fbank", "--snip-edges=false --frame-length=20 --frame-shift=35 --htk-compat=true"),
     ],
 )
 def test_features_match_kaldi(ours, kaldi, write_wav, tmp_path, kind, options):
     write_wav("one.wav", channels=2)
-    write_wav("an other.wav", 0.73, channels=2)
+    write_wav("an other.wav", 2.73, channels=2)
     (tmp_path / "wav.scp").write_text("u1 one.wav\nu2 cat 'an other.wav' |\n")
     options += " --channel=1"
     ours(f"{FEATS} --feature-type={kind} {options} scp:wav.scp ark:a")
     kaldi(f"compute-{kind}-feats --sample-frequency=8000 --dither=0 {options} scp:wav.scp ark:b")
     assert_same_tables(tmp_path, 2e-3)
+
+
+@pytest.mark.parametrize("rate", [11025, 16000, 22050, 44100, 48000])
+def test_other_rates_match_kaldi(ours, kaldi, write_wav, tmp_path, rate):
+    write_wav("a.wav", rate=rate)
+    arguments = f"--sample-frequency={rate} --dither=0 'scp:echo u a.wav |'"
+    ours(f"wav-to-feats {arguments} ark:a"), kaldi(f"compute-mfcc-feats {arguments} ark:b")
+    assert_same_tables(tmp_path, 2e-3)
+
+
+def test_dither_is_as_loud_as_kaldis_and_repeatable(ours, kaldi, write_wav, tmp_path):
+    write_wav("a.wav", 5)
+    arguments = "--sample-frequency=8000 --dither=9000 'scp:echo u a.wav |'"
+    ours(f"wav-to-feats {arguments} ark:a; wav-to-feats {arguments} ark:- | cmp - a")
+    kaldi(f"compute-mfcc-feats {arguments} ark:b")
+    energies = (dict(read_table(f"ark:{tmp_path}/{side}", STATS))["u"][:, 0] for side in "ab")
+    assert next(energies).mean() == pytest.approx(next(energies).mean(), abs=0.03)
 
 
 def test_segments_match_kaldi(ours, kaldi, write_wav, tmp_path):

@@ -70,7 +70,8 @@ def test_arpa_graph_decodes_as_kaldis_does(ours, kaldi, tmp_path):
     made = ours("make-mono-graph --arpa=lm.arpa lang ours.fst")
     assert "unpronounced" in made.log
     kaldi(
-        "tr -d '\\r' <lm.arpa | arpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt - |"
+        "tr -d '\\r' <lm.arpa |"
+        "arpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt - |"
         "fsttablecompose lang/L_disambig.fst - | fstdeterminizestar --use-log=true |"
         "fstcomposecontext --context-size=1 --central-position=0"
         " --read-disambig-syms=lang/phones/disambig.int ilabels | fstarcsort >CLG.fst;"

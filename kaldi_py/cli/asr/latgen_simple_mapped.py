@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
     "--lattice-beam", default=8.0, type=_shared.POSITIVE, help="Larger gives deeper lattices."
 )
 @click.option(
-    "--max-arcs",
-    default=100_000,
+    "--max-mem",
+    default=500_000_000,
     type=click.IntRange(1),
-    help="Narrow the lattice beam for an utterance once its lattice has this many arcs.",
+    help="Narrow an utterance's lattice beam if determinizing would need more bytes than this.",
 )
 @flag("--allow-partial", False, "Write a lattice even if no path reaches a final state.")
 @click.argument("model_in")
@@ -41,7 +41,7 @@ def main(
     beam: float,
     retry_beam: float,
     lattice_beam: float,
-    max_arcs: int,
+    max_mem: int,
     allow_partial: bool,
     model_in: str,
     graph_in: str,
@@ -78,9 +78,9 @@ def main(
                     raise BadItem("no path reaches a final state; see --allow-partial")
                 if not complete:
                     log.warning("No path of utterance %s reaches a final state.", key)
-                lattice, reached = determinize(raw, lattice_beam, acoustic_scale, max_arcs)
+                lattice, reached = determinize(raw, lattice_beam, acoustic_scale, max_mem)
                 if reached < lattice_beam:
-                    log.warning("--max-arcs narrows the lattice beam of %s to %g.", key, reached)
+                    log.warning("--max-mem narrows the lattice beam of %s to %g.", key, reached)
                 lattices[key] = lattice
                 best = Paths(lattice).best(acoustic_scale)
                 total, frames = total - best.cost, frames + len(scores)

@@ -40,7 +40,9 @@ _WINDOWS = click.Choice(["povey", "hamming", "hanning", "rectangular", "sine", "
     type=bool,
     help="Put the log energy in place of C0 (the default) or beside the filters (not the default).",
 )
-@click.option("--energy-floor", default=0.0, type=NOT_NEGATIVE, help="Absolute floor on energy.")
+@click.option(
+    "--energy-floor", default=0.0, type=click.FloatRange(0, 1e30), help="Absolute floor on energy."
+)
 @flag("--raw-energy", True, "Take the energy before pre-emphasis and the window.")
 @flag("--htk-compat", False, "Put the energy or C0 last, and scale C0 as HTK does.")
 @click.option("--num-ceps", default=13, type=click.IntRange(1), help="MFCC: cepstra, with C0.")
