@@ -13,7 +13,9 @@ _CODE_TYPES = {b"CM ": np.uint8, b"CM2": np.uint16, b"CM3": np.uint8}
 def take(matrix: StoredMatrix, rows: np.ndarray, width: int) -> StoredMatrix:
     """Return the given rows of the first `width` columns."""
     if (kind := matrix.data[:3]) not in _CODE_TYPES:
-        return StoredMatrix.of(matrix.values()[rows, :width].astype(np.float32, copy=False))
+        # A view, after the token and the two sizes: a long utterance gives many parts.
+        values = np.ndarray(matrix.shape, "f8" if kind == b"DM " else "f4", matrix.data, 13)
+        return StoredMatrix.of(values[rows, :width].astype(np.float32, copy=False))
     height, columns = matrix.shape
     sizes_at = matrix.data.index(b" ") + 9  # After the token come the least value and the range.
     header = matrix.data[:sizes_at] + struct.pack("<ii", len(rows), width)

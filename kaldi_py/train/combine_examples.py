@@ -7,7 +7,7 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32
 from kaldi_py.errors import BadItem
-from kaldi_py.io.matrices import StoredMatrix
+from kaldi_py.io.matrices import StoredMatrix, stacked_values
 from kaldi_py.io.matrix_parts import take
 from kaldi_py.lattice.stored import Layout, join
 from kaldi_py.train.examples import Example, StoredExample
@@ -54,20 +54,19 @@ def combine(examples: Sequence[StoredExample], lattices: Sequence[Layout]) -> St
     first = examples[0]
     bridge = np.ones(first.left_context + first.right_context, np.int32)
     alignment = np.concatenate([part for e in examples for part in (bridge, e.alignment)][1:])
-    features = StoredMatrix.of(np.concatenate([_inputs(e) for e in examples], dtype=np.float32))
+    features = StoredMatrix.of(_inputs(examples))
     lattice = join(lattices, bridge)
     return Example(
         first.weight, alignment, lattice, features, first.left_context, first.speaker[:0]
     )
 
 
-def _inputs(example: StoredExample) -> F32:
-    values = example.features.values()
-    if not len(example.speaker):
+def _inputs(examples: Sequence[StoredExample]) -> F32:
+    values = stacked_values([example.features for example in examples])
+    if not len(examples[0].speaker):
         return values
-    return np.hstack(
-        [values, np.broadcast_to(example.speaker, (len(values), len(example.speaker)))]
-    )
+    heights = [example.features.shape[0] for example in examples]
+    return np.hstack([values, np.repeat([e.speaker for e in examples], heights, axis=0)])
 
 
 def with_speaker_vector(example: StoredExample, dim: int) -> StoredExample:

@@ -22,6 +22,7 @@ L = TypeVar("L")
 _AFTER_LATTICE = b"<InputFrames> "
 _NEXT_TAG = re.compile(rb"<(?:InputFrames|DiscriminativeNnetExample)> ")
 _LONGEST_TAG = 28
+_USUAL_ENDING = b"<SpkInfo> FV \4\0\0\0\0</DiscriminativeNnetExample> "
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,7 @@ def _codec(read: Callable[[Reader], L], write: Callable[[Writer, L], None]) -> C
         features = read_stored_matrix(reader)
         reader.expect("<LeftContext>")
         left_context = reader.integer()
-        reader.expect("<SpkInfo>")
-        speaker = read_vector(reader).astype(np.float32)
-        reader.expect("</DiscriminativeNnetExample>")
-        return Example(weight, alignment, lattice, features, left_context, speaker)
+        return Example(weight, alignment, lattice, features, left_context, _read_ending(reader))
 
     def write_example(writer: Writer, example: Example[L]) -> None:
         writer.token("<DiscriminativeNnetExample>", "<Weight>")
@@ -80,6 +78,16 @@ def _codec(read: Callable[[Reader], L], write: Callable[[Writer, L], None]) -> C
         writer.newline()
 
     return Codec(read_example, write_example)
+
+
+def _read_ending(reader: Reader) -> F32:
+    """Return the speaker vector."""
+    if reader.binary and reader.skip(_USUAL_ENDING):
+        return np.zeros(0, np.float32)
+    reader.expect("<SpkInfo>")
+    speaker = read_vector(reader).astype(np.float32)
+    reader.expect("</DiscriminativeNnetExample>")
+    return speaker
 
 
 def _read_lattice(reader: Reader) -> Lattice:

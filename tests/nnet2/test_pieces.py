@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import DIGITS
 
-from kaldi_py.io.matrices import StoredMatrix
+from kaldi_py.io.matrices import StoredMatrix, stacked_values
 from kaldi_py.io.matrix_parts import STORED_MATRIX, take
 from kaldi_py.io.tables import read_table
 from kaldi_py.lattice.lattice import END, Lattice
@@ -146,9 +146,11 @@ def test_forced_cuts_keep_the_limit_and_the_stored_occupancies(excise):
 
 
 @pytest.mark.parametrize("method", [1, 2, 3, 5])
-def test_taking_part_of_a_compressed_matrix_changes_no_value(kaldi, tmp_path, method):
+def test_taking_part_of_a_compressed_matrix_and_stacking_change_no_value(kaldi, tmp_path, method):
     kaldi(f"copy-feats --compress --compression-method={method} ark:$D/test/feats.ark ark:feats")
-    _, matrix = next(read_table(f"ark:{tmp_path}/feats", STORED_MATRIX))
+    (_, matrix), (_, other), *_ = read_table(f"ark:{tmp_path}/feats", STORED_MATRIX)
+    expected = np.concatenate([matrix.values(), other.values()])
+    np.testing.assert_array_equal(stacked_values([matrix, other]), expected)
     rows = np.array([0, 0, 7, 3])
     part = take(matrix, rows, 5)
     assert part.data[:3] == matrix.data[:3]

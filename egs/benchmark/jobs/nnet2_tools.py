@@ -11,7 +11,7 @@ GET, COPY, SHUFFLE, COMBINE = (
 )
 FEATS = '"ark:$DATA/feats.ark"'
 PIPED = """'ark,s,cs:gunzip -c "$DATA/ali.ark.gz" |' 'ark,s,cs:gunzip -c "$DATA/lat.ark.gz" |'"""
-GET_EGS = f'"$BIN/{GET}" pnorm.mdl {FEATS} {PIPED}'
+LISTED = "scp:nnet2_some_{feats,ali,lat}.scp"
 
 PNORM = model("pnorm")
 RAW = Input("pnorm.raw", '"$BIN/nnet-init" --srand=2 "$DATA/pnorm.config" "$OUT"')
@@ -51,7 +51,7 @@ THIN = Input(
     '"$BIN/lattice-prune" --acoustic-scale=0.1 --beam=1 scp:nnet2_lat.scp "ark:$OUT"',
 )
 
-SPLIT = Input("split_degs.ark", f'{GET_EGS} "ark:$OUT"')
+SPLIT = Input("split_degs.ark", f'"$BIN/{GET}" pnorm.mdl {FEATS} {PIPED} "ark:$OUT"')
 SPLIT_SCRIPT = Input(
     "split_degs.scp", f'"$BIN/{COPY}" ark:split_degs.ark "ark,scp:listed_degs.ark,$OUT"'
 )
@@ -65,7 +65,7 @@ SHORT = Input(
     f' "$BIN/{COPY}" --keep-proportion=10 ark:- "ark:$OUT"',
 )
 PIPELINE = (
-    f'{GET_EGS} ark:- | "$BIN/{COMBINE}" ark:- ark:- |'
+    f'"$BIN/{GET}" pnorm.mdl {LISTED} ark:- | "$BIN/{COMBINE}" ark:- ark:- |'
     ' "$BIN/nnet-train-discriminative-parallel" --num-threads=2'
     ' --silence-phones="$(cat "$DATA/silence.csl")" pnorm.mdl ark:- "$OUT"'
 )
@@ -91,7 +91,7 @@ def compute(title: str, inputs: Sequence[Input], arguments: str) -> Job:
 
 JOBS = [
     get("piped", [], f"{FEATS} {PIPED}"),
-    get("scp", [SCRIPTS, SOME], "scp:nnet2_some_{feats,ali,lat}.scp"),
+    get("scp", [SCRIPTS, SOME], LISTED),
     get("text", [SCRIPTS, SOME, TEXT], "ark:nnet2_{feats,ali,lat}.txt"),
     get("thin lattices", [SCRIPTS, THIN], f"{FEATS} ark:nnet2_ali.ark ark:nnet2_thin_lat.ark"),
     *(tool(name, [SPLIT], 'ark:split_degs.ark "ark:$OUT"') for name in (COPY, SHUFFLE, COMBINE)),
@@ -106,7 +106,7 @@ JOBS = [
     tool(f"{COPY}, scp", [SPLIT, SPLIT_SCRIPT], 'scp:split_degs.scp "ark:$OUT"'),
     tool(f"{COPY}, to text", [SPLIT], 'ark:split_degs.ark "ark,t:$OUT"'),
     tool(f"{COPY}, from text", [SPLIT, SPLIT_TEXT], 'ark:split_degs.txt "ark:$OUT"'),
-    job("From lattices to a trained p-norm model, in one pipe", [], PIPELINE),
+    job("From lattices to a trained p-norm model, in one pipe", [SCRIPTS, SOME], PIPELINE),
     tool("nnet-init", [], '"$DATA/pnorm.config" "$OUT"'),
     tool("nnet-am-init", [RAW], '"$DATA/tree" "$DATA/topo" pnorm.raw "$OUT"'),
     tool("nnet-am-info", [], "pnorm.mdl"),
