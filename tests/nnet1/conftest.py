@@ -37,8 +37,7 @@ PROTOS = {
     + line("LinearTransform", 26, 9, "<LearnRateCoef> 0.5")
     + line("ParametricRelu", 9, more="<Beta> 0.2 <AlphaLearnRateCoef> 1 <BetaLearnRateCoef> 2"),
     "nested": parallel(39, 22, "middle", "side") + output(22),
-    "lstm": line("LstmProjected", 39, 8, "<CellDim> 11 <ParamRange> 0.4 <CellClip> 1.5")
-    + output(8),
+    "lstm": line("LstmProjected", 39, 8, "<CellDim> 11<ParamRange> 0.4<CellClip> 1.5") + output(8),
     "both_ways": line(
         "BlstmProjected",
         26,

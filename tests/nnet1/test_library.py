@@ -52,7 +52,11 @@ def init(tmp_path, monkeypatch):
         ("<BlockSoftmax> <InputDim> 2 <OutputDim> 2", "add up to 0"),
         ("<LstmProjected> <InputDim> 2 <OutputDim> 2", "<CellDim> is 0"),
         ("<AffineTransform> <InputDim> 9999999 <OutputDim> 9999999", "over the limit"),
-        (f"{PARALLEL} <NestedNnetProto> t t", r"<InputDim> is 2, .* add up to 4 \(2 \+ 2\)"),
+        (
+            f"{PARALLEL} <NestedNnetProto> t t",
+            r"<InputDim> is 2 .* to 4 \(2 \+ 2\) .* outputs to 4",
+        ),
+        (PARALLEL, "no nested networks"),
         (f"{PARALLEL} <NestedNnetProto> b", "a, line 1 -> b, line 2: ./a includes itself"),
         (f"{PARALLEL} <NestedNnetProto> c", "a, line 1 -> c, line 1: cannot find gone"),
         (f"{PARALLEL} <NestedNnet> t", "a, line 1: Cannot read t: .*a prototype"),

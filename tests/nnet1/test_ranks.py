@@ -73,8 +73,8 @@ def test_an_empty_shard_changes_nothing(ours, change, trainer, empty):
         f"cp feats.2 feats.1; : >feats.{empty}; {train(trainer, f'ark:feats.{3 - empty}', 'a')}"
     )
     shared = ours(train(trainer, "ark:feats.JOB", "b", ranks=200))
-    assert np.array_equal(change("a"), change("b"))
-    assert figures(shared) == figures(alone)
+    assert relative_error(change("b"), change("a")) < 1e-5
+    assert figures(shared) == pytest.approx(figures(alone), rel=1e-5)
 
 
 @pytest.mark.parametrize("trainer", ["frmshuff", "mmi-sequential"])

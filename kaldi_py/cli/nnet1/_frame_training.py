@@ -67,6 +67,7 @@ def train(
     use_gpu: str,
     mpi: bool,
     mpi_interval: int,
+    shuffles_frames: bool = False,
     utt_weights: str = "",
     objective_function: str = "xent",
     **sgd: float,
@@ -80,6 +81,8 @@ def train(
             check_writable(model_out)
         transform, net = _options.read_networks(feature_transform, model_in)
         whole = transform.then(net)
+        if shuffles_frames:
+            net.check_frames_are_independent()
         device = select_device(use_gpu, cluster.local_rank)
         loss = FrameLoss(objective_function, net.output_dim, device)
         rule = None if cross_validate else SgdOptions(**sgd)

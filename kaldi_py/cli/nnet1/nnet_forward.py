@@ -1,6 +1,6 @@
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 import numpy as np
@@ -12,6 +12,7 @@ from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.nnet1 import _options
 from kaldi_py.errors import KaldiError
+from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.nnet.forward import Forward, Utterance
@@ -66,17 +67,24 @@ def main(
 
     forward = Forward(net.lower(), device, finish=finish)
     start, num_done, num_frames = time.perf_counter(), 0, 0
-    with TableWriter(feature_wspecifier, MATRIX) as writer, np.errstate(all="ignore"):
-        for key, output in progress(forward.map(_read(feature_rspecifier, net)), "utterances"):
-            if not np.isfinite(output @ np.full(output.shape[1], 1e-10, np.float32)).all():
-                hint = " --apply-log needs probabilities." * apply_log
-                raise KaldiError(f"The output for {key} holds a NaN or an infinity.{hint}")
-            writer[key] = output
-            num_done, num_frames = num_done + 1, num_frames + len(output)
+    outputs = forward.tables(progress(_read(feature_rspecifier, net), "utterances"))
+    hint = " --apply-log needs probabilities." * apply_log
+    with TableWriter(feature_wspecifier, BLOCKS) as writer, np.errstate(all="ignore"):
+        for key, output in outputs:
+            writer[key] = output._replace(blocks=_finite(key, output.blocks, hint))
+            num_done, num_frames = num_done + 1, num_frames + output.rows
         if not num_done:
             raise KaldiError(f"There are no features in {feature_rspecifier}")
     seconds = time.perf_counter() - start
     log.info("Done %d files in %gmin, (fps %g)", num_done, seconds / 60, num_frames / seconds)
+
+
+def _finite(key: str, blocks: Iterable[F32], hint: str) -> Iterator[F32]:
+    for block in blocks:
+        # One product reads the block faster than a test of each element.
+        if not np.isfinite(block @ np.full(block.shape[1], 1e-10, np.float32)).all():
+            raise KaldiError(f"The output for {key} holds a NaN or an infinity.{hint}")
+        yield block
 
 
 def _remove_softmax(net: Nnet1) -> None:

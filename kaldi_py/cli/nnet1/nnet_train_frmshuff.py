@@ -36,4 +36,4 @@ def main(minibatch_size: int, randomizer_size: int, randomizer_seed: int, **sett
     """
     seed = randomizer_seed if settings["randomize"] and not settings["cross_validate"] else None
     batch = partial(shuffled_frames, size=minibatch_size, capacity=randomizer_size, seed=seed)
-    train(batch, **settings)
+    train(batch, shuffles_frames=seed is not None, **settings)

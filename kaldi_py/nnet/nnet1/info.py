@@ -13,7 +13,8 @@ from kaldi_py.nnet.nnet1.types import TYPES
 _BLOCK = 1 << 15
 
 
-def moments(values: F32) -> str:
+def moments(values: F32, sign: int = 1) -> str:
+    """Describe the distribution of sign * values."""
     rows = np.atleast_2d(to_host(values))
     least, most, count = float(rows.min()), float(rows.max()), rows.size
     step = max(_BLOCK // rows.shape[1], 1)
@@ -24,13 +25,14 @@ def moments(values: F32) -> str:
     with np.errstate(all="ignore"):
         mean = least if least == most else sum(float(block.sum()) for block in blocks) / count
         for block in blocks:
-            centred = ((block - mean) / unit).ravel()
+            centred = ((block - mean) / (sign * unit)).ravel()
             squares = centred * centred
             pairs = (centred, centred), (squares, centred), (squares, squares)
             sums += [np.einsum("i,i", *pair) for pair in pairs]
         variance, third, fourth = sums / count
+        least, most = sorted([sign * least, sign * most])
         return (
-            f" ( min {least:g}, max {most:g}, mean {mean:g}, "
+            f" ( min {least:g}, max {most:g}, mean {sign * mean:g}, "
             f"stddev {unit * np.sqrt(variance):g}, skewness {third / variance**1.5:g}, "
             f"kurtosis {fourth / variance**2 - 3:g} ) "
         )

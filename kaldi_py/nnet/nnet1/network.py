@@ -99,6 +99,15 @@ class Nnet1(Document):
                 f"{self.origin} was made for."
             )
 
+    def check_frames_are_independent(self) -> None:
+        for name, record in self.records():
+            if "CellDim" in record.fields or np.any(record.fields.get("frame_offsets", 0)):
+                raise KaldiError(
+                    f"The <{record.type}> that is {name} of {self.origin} reads neighbouring "
+                    "frames, which shuffling takes away. Move it to --feature-transform, or train "
+                    "with nnet-train-multistream-perutt or --randomize=false."
+                )
+
     def records(self, prefix: str = NAME) -> Iterator[tuple[str, Record]]:
         for number, record in enumerate(self.components, 1):
             yield f"{prefix}{number}", record

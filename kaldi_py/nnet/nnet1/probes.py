@@ -22,7 +22,7 @@ class Probes:
         """For the update rule to fill in."""
 
     def __call__(self, node: str, kind: str, matrix: F32) -> None:
-        self.seen[kind][node] = moments(-matrix if kind == "deriv" else matrix)
+        self.seen[kind][node] = moments(matrix, -1 if kind == "deriv" else 1)
 
     def reports(self) -> list[str]:
         text = describe_buffers(self.net, self.seen["value"], backward=False)

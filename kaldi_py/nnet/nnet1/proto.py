@@ -63,7 +63,8 @@ def init_from_proto(lines: Iterable[tuple[int, str]], name: str, seed: int) -> N
 
 class _Line:
     def __init__(self, text: str) -> None:
-        self.words = deque(text.split())
+        # Kaldi's make_lstm_proto.py leaves out the space between a number and the next tag.
+        self.words = deque(re.sub(r"(?<=\d)(?=</?\w+>)", " ", text).split())
 
     def word(self, after: str) -> str:
         if not self.words:

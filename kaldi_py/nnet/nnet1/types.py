@@ -98,15 +98,16 @@ def _check_copy(record: Record) -> None:
 
 
 def _check_parallel(record: Record) -> None:
-    for side, dims in (
-        ("Input", [net.input_dim for net in record["nested"]]),
-        ("Output", [net.output_dim for net in record["nested"]]),
-    ):
-        if sum(dims) != record[f"{side}Dim"]:
-            raise BadRecord(
-                f"<{side}Dim> is {record[f'{side}Dim']}, but the {side.lower()}s of the nested "
-                f"networks add up to {sum(dims)} ({' + '.join(map(str, dims)) or 'there are none'})"
-            )
+    inputs = [net.input_dim for net in record["nested"]]
+    outputs = [net.output_dim for net in record["nested"]]
+    if not inputs:
+        raise BadRecord("it has no nested networks")
+    if (sum(inputs), sum(outputs)) != (record["InputDim"], record["OutputDim"]):
+        takes, gives = (f"{sum(d)} ({' + '.join(map(str, d))})" for d in (inputs, outputs))
+        raise BadRecord(
+            f"<InputDim> is {record['InputDim']} and <OutputDim> {record['OutputDim']}, but the "
+            f"nested networks' inputs add up to {takes} and their outputs to {gives}"
+        )
 
 
 def _side_by_side(record: Record, place: Place) -> Source:
@@ -221,6 +222,7 @@ TYPES = {
 }
 
 _BY_MARKER = {f"<{name.lower()}>": name for name in TYPES} | {
+    "<lengthnorm>": "LengthNormComponent",
     "<lstmprojectedstreams>": "LstmProjected",
     "<blstmprojectedstreams>": "BlstmProjected",
 }
