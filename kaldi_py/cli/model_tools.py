@@ -1,4 +1,4 @@
-"""What the model tools of all dialects, and the example tools, have in common."""
+"""What the model tools of all dialects have in common."""
 
 import logging
 import math
@@ -40,13 +40,6 @@ class _NumberList(click.ParamType):
 def number_list(name: str, help: str, kind: type = float) -> Callable[[F], F]:
     """Declare an option that takes numbers separated by colons."""
     return click.option(name, default=(), type=_NumberList(kind), help=help)
-
-
-def require_output(written: int, rspecifier: str, read: int) -> None:
-    """Fail a job that has nothing to write, so that an existing output stays as it is."""
-    if not written:
-        cause = f"none of its {read} entries could be used" if read else "it is empty"
-        raise KaldiError(f"Nothing was written from {rspecifier}: {cause}.")
 
 
 def init_acoustic_model(args: Sequence[str], binary: bool) -> None:

@@ -35,6 +35,10 @@ class StoredLattice:
         write_binary(Writer(chunks.append, binary=True), lattice)
         return StoredLattice(b"".join(chunks))
 
+    def has_mark(self, mark: int) -> bool:
+        """An arc stores its label twice, and no other eight bytes could spell one that large."""
+        return _pack(mark, mark) in self.data
+
     def decode(self) -> Lattice:
         """Raise BadItem if the bytes are damaged."""
         layout = Layout.of(self)
@@ -83,9 +87,6 @@ class Layout(NamedTuple):
         if not -1 <= start < num_states or (words[targets].view(np.uint32) >= num_states).any():
             raise BadItem("its lattice refers to a state that it lacks")
         return Layout(start, words, states, states[words[states] != _INFINITY], arcs, targets)
-
-    def has_label(self, label: int) -> bool:
-        return label in self.words[self.arcs - 1]
 
 
 def _find_weights(words: memoryview, num_states: int) -> tuple[I64, I64]:

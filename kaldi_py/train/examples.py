@@ -1,6 +1,7 @@
 """Discriminative training examples, as nnet2 stores them."""
 
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -22,7 +23,12 @@ L = TypeVar("L")
 _AFTER_LATTICE = b"<InputFrames> "
 _NEXT_TAG = re.compile(rb"<(?:InputFrames|DiscriminativeNnetExample)> ")
 _LONGEST_TAG = 28
-_USUAL_ENDING = b"<SpkInfo> FV \4\0\0\0\0</DiscriminativeNnetExample> "
+# The usual binary forms. Token by token, they would take most of a short example's time.
+_OPENING = b"<DiscriminativeNnetExample> <Weight> \4%b<NumAli> \4%b"
+_ENDING = b"<LeftContext> \4%b<SpkInfo> FV \4\0\0\0\0</DiscriminativeNnetExample> "
+_OPENING_PATTERN, _ENDING_PATTERN = (
+    re.compile(form.replace(b"%b", b"(....)"), re.DOTALL) for form in (_OPENING, _ENDING)
+)
 
 
 @dataclass(frozen=True)
@@ -50,44 +56,68 @@ def _codec(read: Callable[[Reader], L], write: Callable[[Writer, L], None]) -> C
     """Make the codec of examples from that of their lattices."""
 
     def read_example(reader: Reader) -> Example[L]:
-        reader.expect("<DiscriminativeNnetExample>")
-        reader.expect("<Weight>")
-        weight = reader.real()
-        reader.expect("<NumAli>")
-        alignment = reader.int_vector()
+        weight, alignment = _read_opening(reader)
         lattice = read(reader)
         reader.expect("<InputFrames>")
         features = read_stored_matrix(reader)
-        reader.expect("<LeftContext>")
-        left_context = reader.integer()
-        return Example(weight, alignment, lattice, features, left_context, _read_ending(reader))
+        return Example(weight, alignment, lattice, features, *_read_ending(reader))
 
     def write_example(writer: Writer, example: Example[L]) -> None:
-        writer.token("<DiscriminativeNnetExample>", "<Weight>")
-        writer.real(example.weight)
-        writer.token("<NumAli>")
-        writer.int_vector(example.alignment)
+        _write_opening(writer, example.weight, example.alignment)
         write(writer, example.lattice)
-        writer.token("<InputFrames>")
+        writer.write(_AFTER_LATTICE)
         example.features.write(writer)
-        writer.token("<LeftContext>")
-        writer.integer(example.left_context)
-        writer.token("<SpkInfo>")
-        write_array(writer, example.speaker)
-        writer.token("</DiscriminativeNnetExample>")
-        writer.newline()
+        _write_ending(writer, example.left_context, example.speaker)
 
     return Codec(read_example, write_example)
 
 
-def _read_ending(reader: Reader) -> F32:
-    """Return the speaker vector."""
-    if reader.binary and reader.skip(_USUAL_ENDING):
-        return np.zeros(0, np.float32)
+def _read_opening(reader: Reader) -> tuple[float, I32]:
+    """Return the weight and the alignment."""
+    if reader.binary and (found := _OPENING_PATTERN.match(reader.buffered())):
+        reader.take(found.end())
+        weight, frames = struct.unpack("<fi", found[1] + found[2])
+        return weight, np.frombuffer(reader.take(4 * frames), np.int32)
+    reader.expect("<DiscriminativeNnetExample>")
+    reader.expect("<Weight>")
+    if 1e38 < abs(weight := reader.real()) < np.inf:
+        raise reader.error(f"the weight {weight:g} is too large")
+    reader.expect("<NumAli>")
+    return weight, reader.int_vector()
+
+
+def _write_opening(writer: Writer, weight: float, alignment: I32) -> None:
+    if writer.binary:
+        opening = _OPENING % (struct.pack("<f", weight), struct.pack("<i", len(alignment)))
+        writer.write(opening + np.asarray(alignment, np.int32).tobytes())
+    else:
+        writer.token("<DiscriminativeNnetExample>", "<Weight>", f"{weight:.7g}", "<NumAli>")
+        writer.int_vector(alignment)
+
+
+def _read_ending(reader: Reader) -> tuple[int, F32]:
+    """Return the left context and the speaker vector."""
+    if reader.binary and (found := _ENDING_PATTERN.match(reader.buffered())):
+        reader.take(found.end())
+        return struct.unpack("<i", found[1])[0], np.zeros(0, np.float32)
+    reader.expect("<LeftContext>")
+    left_context = reader.integer()
     reader.expect("<SpkInfo>")
     speaker = read_vector(reader).astype(np.float32)
     reader.expect("</DiscriminativeNnetExample>")
-    return speaker
+    return left_context, speaker
+
+
+def _write_ending(writer: Writer, left_context: int, speaker: F32) -> None:
+    if writer.binary and not len(speaker):
+        writer.write(_ENDING % struct.pack("<i", left_context))
+        return
+    writer.token("<LeftContext>")
+    writer.integer(left_context)
+    writer.token("<SpkInfo>")
+    write_array(writer, speaker)
+    writer.token("</DiscriminativeNnetExample>")
+    writer.newline()
 
 
 def _read_lattice(reader: Reader) -> Lattice:

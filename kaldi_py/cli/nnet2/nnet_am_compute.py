@@ -10,8 +10,9 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.model_tools import require_output
+from kaldi_py.cli.nnet2._tables import require_output
 from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.nnet.editing import check_finite
@@ -73,8 +74,8 @@ def main(
                 frames += len(features)
                 yield utterance
 
-    with TableWriter(output_wspecifier, MATRIX) as writer:
-        for key, output in forward.map(usable()):
+    with TableWriter(output_wspecifier, BLOCKS) as writer:
+        for key, output in forward.tables(usable()):
             writer[key] = output
             done += 1
         require_output(done, feature_rspecifier, skipped)

@@ -5,7 +5,7 @@ from itertools import islice
 import click
 
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.model_tools import require_output
+from kaldi_py.cli.nnet2._tables import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.marks import ALONE
@@ -75,7 +75,7 @@ def _joined(group: Sequence[tuple[str, StoredExample]]) -> Iterator[tuple[Stored
         except BadItem as fault:
             log.warning("Discarding example %s: %s.", key, fault)
             continue
-        if lattice.has_label(ALONE):
+        if example.lattice.has_mark(ALONE):
             yield example, 1
         else:
             members.append(example)

@@ -8,7 +8,8 @@ from kaldi_py.backend.arrays import I32
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.model_tools import NOT_NEGATIVE, require_output
+from kaldi_py.cli.model_tools import NOT_NEGATIVE
+from kaldi_py.cli.nnet2._tables import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.codecs import INT_VECTOR
 from kaldi_py.io.matrix_parts import STORED_MATRIX
