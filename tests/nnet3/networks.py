@@ -72,16 +72,23 @@ CNN = network(
         "c1",
         "TimeHeightConvolution",
         "maps",
-        "num-filters-in=2 num-filters-out=5 height-in=13 height-out=13 height-offsets=-1,0,1 "
+        "num-filters-in=2 num-filters-out=16 height-in=13 height-out=13 height-offsets=-1,0,1 "
         "time-offsets=-1,0,1 bias-stddev=0.5",
     ),
-    relu_batch_norm("b1", "c1", 65, "block-dim=5"),
-    layer("so", "ScaleAndOffset", "b1", "dim=65 block-dim=5"),
+    relu_batch_norm("b1", "c1", 208, "block-dim=16"),
+    layer(
+        "wide",
+        "TimeHeightConvolution",
+        "b1",
+        "num-filters-in=16 num-filters-out=16 height-in=13 height-out=13 height-offsets=-1,0,1 "
+        "time-offsets=0,1 bias-stddev=0.5",
+    ),
+    layer("so", "ScaleAndOffset", "wide", "dim=208 block-dim=16"),
     layer(
         "c2",
         "TimeHeightConvolution",
         "so",
-        "num-filters-in=5 num-filters-out=4 height-in=13 height-out=7 height-subsample-out=2 "
+        "num-filters-in=16 num-filters-out=4 height-in=13 height-out=7 height-subsample-out=2 "
         "offsets=-2,0;0,-1;0,1;2,0;2,1 required-time-offsets=0",
     ),
     layer("tanh", "Tanh", "c2", "dim=28"),

@@ -36,7 +36,6 @@ def build(text):
         ("component name=bad type=AffineComponent input-dim=3", "output-dim= is missing"),
         ("component name=bad type=TanhComponent dim=3 dimm=4", "dimm= has no meaning"),
         ("component name=bad type=TanhComponent dim=3.5", "in dim=, expected an integer"),
-        ("component name=bad type=TanhComponent dim=3 dim=4", "dim= is given twice"),
         ("component name=bad type=BatchNormComponent dim=6 block-dim=4", "blocks of 4"),
         ("component name=bad type=FixedAffineComponent matrix=missing.mat", "missing.mat"),
         ("component name=bad type=LinearComponent input-dim=999999 output-dim=999999", "more than"),
@@ -65,10 +64,16 @@ def test_a_config_error_gives_the_line_and_the_name(line, cause):
 
 
 def test_a_name_is_used_once_and_ends_are_needed():
-    with pytest.raises(KaldiError, match="line 4 .* already used at config, line 1"):
+    with pytest.raises(KaldiError, match=r"line 4 .* already used at config, line 1"):
         build(START + "input-node name=input dim=5")
     with pytest.raises(KaldiError, match="config has no output-node"):
         build(START.splitlines()[0])
+
+
+def test_the_slips_of_the_xconfig_scripts_are_read(caplog):
+    network = build(START + "component name=c type=TanhComponent dim=28.0 dim=4")
+    assert network.components["c"]["Dim"] == 28
+    assert "config, line 4: dim= is given twice" in caplog.text
 
 
 def test_the_deepest_descriptor_works():

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from support import relative_error
 
 from kaldi_py.nnet.components.base import Run, Step
+from kaldi_py.nnet.components.convolution import Convolution
 from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
 from kaldi_py.nnet.components.statistics import decay_batch_norm
+from kaldi_py.nnet.components.winograd import Winograd
 from kaldi_py.nnet.indexes import index
 from kaldi_py.nnet.nnet3.config import Line
 from kaldi_py.nnet.nnet3.network import seeded
@@ -21,6 +24,8 @@ CASES = [
     "Tdnn input-dim=4 output-dim=3 time-offsets=0 use-bias=false",
     "TimeHeightConvolution num-filters-in=2 num-filters-out=3 height-in=5 height-out=3 "
     "height-subsample-out=2 height-offsets=-1,0,1 time-offsets=0,1 bias-stddev=1",
+    "TimeHeightConvolution num-filters-in=16 num-filters-out=17 height-in=6 height-out=6 "
+    "height-offsets=-1,0,1 time-offsets=0,1 bias-stddev=1",
     "FixedScale dim=4",
     "FixedBias dim=4",
     "PerElementScale dim=4 param-stddev=1",
@@ -120,6 +125,34 @@ def test_a_linear_form_is_the_test_mode(case):
         assert not hasattr(component, "frozen")
 
 
+@pytest.mark.parametrize(
+    ("height", "outputs", "first"), [(8, 8, -1), (9, 7, 0), (12, 3, 2), (5, 7, -2)]
+)
+def test_winograds_convolution_is_the_plain_one(height, outputs, first):
+    fast, _ = make(
+        f"TimeHeightConvolution num-filters-in=16 num-filters-out=20 height-in={height} "
+        f"height-out={outputs} height-offsets={first},{first + 1},{first + 2} time-offsets=-1,0,2 "
+        "bias-stddev=1"
+    )
+    assert isinstance(fast, Winograd)
+    plain = Convolution(fast.weights, fast.taps.stored, fast.channels, fast.input_dim)
+    x, y_deriv = normal(700, fast.input_dim), normal(700, fast.output_dim, seed=1)
+
+    def passes(component):
+        results = []
+        step = step_for(700, update=lambda _, inputs, derivs: results.append(derivs.T @ inputs))
+        y = component.propagate(x, step)
+        return y, component.backprop(x, y, y_deriv.copy(), step), *results
+
+    patches = np.pad(x, ((0, 0), (0, 16))).reshape(700, -1, 16)[:, fast.taps.stored]
+    patches = np.pad(patches.reshape(700 * outputs, -1), ((0, 0), (0, 1)), constant_values=1.0)
+    y, x_deriv, gradient = passes(plain)
+    assert relative_error(y.reshape(-1, 20), patches @ fast.weights.stored.T) < 1e-6
+    assert relative_error(gradient, y_deriv.reshape(-1, 20).T @ patches.astype(float)) < 2e-6
+    for actual, expected in zip(passes(fast), (y, x_deriv, gradient), strict=True):
+        assert relative_error(actual, expected) < 3e-6
+
+
 def test_tanh_and_sigmoid_are_exact_to_rounding():
     x = np.concatenate([np.linspace(-20, 20, 2001), [-np.inf, np.inf]]).astype(np.float32)
     np.testing.assert_allclose([tanh32(v) for v in x], np.tanh(x.astype(float)), atol=5e-7)
@@ -137,6 +170,8 @@ def masks(case, frames, sequences):
 def test_plain_dropout_is_unscaled_in_training():
     y = masks("Dropout dim=50 dropout-proportion=0.3", 100, 4)
     assert set(np.unique(y)) == {0, 1} and y.mean() == pytest.approx(0.7, abs=0.02)
+    for neighbours in (y[1:], y[:-1]), (y[:, 1:], y[:, :-1]), (y[..., 1:], y[..., :-1]):
+        assert np.multiply(*neighbours).mean() == pytest.approx(0.49, abs=0.02)
     y = masks("Dropout dim=5 dropout-proportion=0.3 dropout-per-frame=true", 1000, 4)
     assert (y == y[..., :1]).all() and y.mean() == pytest.approx(0.7, abs=0.03)
 

@@ -56,7 +56,8 @@ def test_init_sets_what_kaldi_sets(name, trained, ours, kaldi, tmp_path):
         for field, value in b.fields.items():
             assert np.shape(a[field]) == np.shape(value)
             if "Params" in field or field in ("Bias", "Offsets"):
-                slack = 5 * np.std(value) / np.sqrt(max(1, value.size)) if value.size else 0
+                both = np.concatenate([a[field], value])
+                slack = 5 * both.std() / np.sqrt(value.size) if value.size else 0
                 moments = [(v.mean(), v.std()) if v.size else 0 for v in (a[field], value)]
                 np.testing.assert_allclose(*moments, atol=slack + 1e-7, err_msg=field)
             else:

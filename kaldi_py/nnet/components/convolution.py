@@ -1,17 +1,26 @@
-"""Convolution along the columns of a row, as one matrix product with its patches."""
+"""Convolution along the columns of a row, as matrix products with its patches."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy import float32
 
-from kaldi_py.backend.arrays import F32, I32, array_module
+from kaldi_py.backend.arrays import F32, I32, Const, array_module
+from kaldi_py.backend.blas import add_product
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
-from kaldi_py.nnet.components.linear import learns
+from kaldi_py.nnet.components.linear import learns, update_by_gradient
 from kaldi_py.nnet.parameters import Parameter
 
-_CACHED_VALUES = 1 << 18
+_CPU_VALUES, _GPU_VALUES = 1 << 17, 1 << 26
+_LEAST_PRODUCT_ROWS = 256
+
+
+def row_blocks(x: F32, patches: int, width: int) -> list[slice]:
+    """Split the rows, each of which has so many patches, so that a block's stay in the cache."""
+    values = _CPU_VALUES if array_module(x) is np else _GPU_VALUES
+    size = -(-max(values // width, _LEAST_PRODUCT_ROWS) // patches)
+    return [slice(start, start + size) for start in range(0, len(x), size)]
 
 
 class Convolution(Component):
@@ -23,47 +32,57 @@ class Convolution(Component):
     """
 
     def __init__(self, weights: Parameter, taps: np.ndarray, channels: int, input_dim: int) -> None:
-        self.weights, self.channels = weights, channels
+        self.weights, self.channels, self.filters = weights, channels, len(weights.stored)
         self.taps = Parameter(np.ascontiguousarray(taps, np.int32))
-        self.input_dim, self.output_dim = input_dim, len(taps) * len(weights.stored)
+        self.input_dim, self.output_dim = input_dim, len(taps) * self.filters
 
     def parameters(self) -> Sequence[Parameter]:
         return self.weights, self.taps
 
+    def operations_per_row(self) -> int:
+        return 2 * self.weights.stored.size * len(self.taps.stored)
+
     def propagate(self, x: F32, step: Step) -> F32:
-        xp, weights, taps = array_module(x), self.weights.values, self.taps.values
+        xp = array_module(x)
         y = xp.empty((len(x), self.output_dim), np.float32)
-        keep = learns(self.weights, step)
-        # Patches that are not needed again are made a few rows at a time, to stay in the cache.
-        rows = len(x) if keep or xp is not np else _CACHED_VALUES // (taps.size * self.channels)
-        for start in range(0, len(x), rows := max(rows, 8)):
-            part = x[start : start + rows]
-            patches = xp.empty((len(part) * len(taps), weights.shape[1]), np.float32)
-            _unfold(len(patches), part, self.input_dim, taps, *taps.shape, self.channels, patches)
-            xp.matmul(patches, weights.T, out=y[start : start + rows].reshape(len(patches), -1))
-            step.memo = patches if keep else None
+        matrix = xp.ascontiguousarray(self.weights.values.T)
+        for rows in row_blocks(x, len(self.taps.stored), len(matrix)):
+            xp.matmul(self._patches(x[rows]), matrix, out=y[rows].reshape(-1, self.filters))
         return y
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32 | None:
-        taps, x_deriv = self.taps.values, None
-        derivs = y_deriv.reshape(-1, len(self.weights.stored))
-        if step.wants_input_deriv:
-            patches = derivs @ self.weights.values[:, :-1]
-            x_deriv = array_module(y_deriv).zeros((len(y_deriv), self.input_dim), np.float32)
-            _fold(len(x_deriv), patches, taps, *taps.shape, self.channels, x_deriv, self.input_dim)
-        if self.weights.learning and step.run.update:
-            step.run.update(self.weights, step.memo, derivs)
+        xp, weights, taps = array_module(x), self.weights.values, self.taps.values
+        x_deriv = xp.empty_like(x) if step.wants_input_deriv else None
+        gradient = xp.zeros_like(weights) if learns(self.weights, step) else None
+        for rows in row_blocks(x, len(taps), weights.shape[1]):
+            derivs = y_deriv[rows].reshape(-1, self.filters)
+            if gradient is not None:
+                add_product(gradient, derivs.T, self._patches(x[rows]))
+            if x_deriv is not None:
+                part, patches = x_deriv[rows], derivs @ weights[:, :-1]
+                part.fill(0)
+                _fold(len(part), patches, taps, taps.size, self.channels, part, self.input_dim)
+        if gradient is not None:
+            update_by_gradient(self.weights, gradient, step)
         return x_deriv
+
+    def _patches(self, x: F32) -> F32:
+        """Each ends in a 1, for the bias."""
+        taps = self.taps.values
+        shape = len(x) * len(taps), self.weights.stored.shape[1]
+        patches = array_module(x).empty(shape, np.float32)
+        _unfold(len(patches), x, self.input_dim, taps, *taps.shape, self.channels, patches)
+        return patches
 
 
 @kernel
 def _unfold(
-    patch: int, x: F32, width: int, taps: I32, count: int, size: int, channels: int, patches: F32
+    patch: int, x: F32, width: int, taps: I32, count: int, size: int, channels: Const, patches: F32
 ) -> None:
-    start = patch * (size * channels + 1)
+    start, row, first = patch * (size * channels + 1), patch // count, patch % count * size
     for k in range(size):
-        tap = taps[patch % count * size + k]
-        origin = patch // count * width + tap * channels
+        tap = taps[first + k]
+        origin = row * width + tap * channels
         if tap < 0:
             for j in range(lane(), channels, lanes()):
                 patches[start + k * channels + j] = float32(0)
@@ -76,11 +95,10 @@ def _unfold(
 
 @kernel
 def _fold(
-    row: int, patches: F32, taps: I32, count: int, size: int, channels: int, x: F32, width: int
+    row: int, patches: F32, taps: I32, count: int, channels: Const, x: F32, width: int
 ) -> None:
-    for k in range(count * size):
+    for k in range(count):
         if taps[k] >= 0:
-            target = row * width + taps[k] * channels
-            origin = (row * count * size + k) * channels
+            target, origin = row * width + taps[k] * channels, (row * count + k) * channels
             for j in range(lane(), channels, lanes()):
                 x[target + j] += patches[origin + j]

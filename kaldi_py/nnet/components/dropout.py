@@ -3,6 +3,7 @@
 from abc import abstractmethod
 
 import numpy as np
+from numpy import float32
 
 from kaldi_py.backend.arrays import F32, I32, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
@@ -23,11 +24,11 @@ def _around_one(rng: "np.random.Generator", shape: tuple[int, ...], proportion: 
 
 class _Masked(TwoModes):
     @abstractmethod
-    def draw(self, rows: int, step: Step) -> F32:
-        """Return a factor for each element, or one for each row."""
+    def draw(self, x: F32, step: Step) -> F32:
+        """Return a factor for each element, or one for each row, on either device."""
 
     def train_forward(self, x: F32, step: Step) -> F32:
-        step.memo = array_module(x).asarray(self.draw(len(x), step))
+        step.memo = array_module(x).asarray(self.draw(x, step))
         return x * step.memo
 
     def train_backward(self, y_deriv: F32, step: Step) -> F32:
@@ -44,11 +45,10 @@ class Dropout(_Masked):
         super().__init__(Multiply(dim, (1 - proportion) * kept_scale))
         self.proportion, self.kept_scale, self.per_frame = proportion, kept_scale, per_frame
 
-    def draw(self, rows: int, step: Step) -> F32:
-        mask = _keep(
-            step.run.random, (rows, 1 if self.per_frame else self.input_dim), self.proportion
-        )
-        mask *= self.kept_scale
+    def draw(self, x: F32, step: Step) -> F32:
+        mask = array_module(x).empty((len(x), 1 if self.per_frame else x.shape[1]), np.float32)
+        seeds, least = step.run.random.integers(1 << 32, size=2), round(self.proportion * 2**32)
+        _draw(len(x), mask, mask.shape[1], int(seeds[0]), int(seeds[1]), least, self.kept_scale)
         return mask
 
 
@@ -59,11 +59,11 @@ class TimeMask(_Masked):
         super().__init__(Multiply(dim, 1.0))
         self.proportion, self.max_frames = proportion, max_frames
 
-    def draw(self, rows: int, step: Step) -> F32:
+    def draw(self, x: F32, step: Step) -> F32:
         rng, n = step.run.random, sequence_of(step.indexes)
         longest_kept = np.clip(self.max_frames * (1 - self.proportion) / self.proportion, 1, 1e9)
         order = np.lexsort((time_of(step.indexes), n))
-        mask = np.empty((rows, 1), np.float32)
+        mask = np.empty((len(x), 1), np.float32)
         for frames in np.split(order, np.flatnonzero(np.diff(n[order])) + 1):
             # Kept and zeroed runs take turns.
             runs = rng.integers(1, [int(longest_kept) + 1, self.max_frames + 1], (len(frames), 2))
@@ -143,11 +143,11 @@ class GateMask(_Masked):
         super().__init__(Multiply(dim, 1.0 if continuous else 1 - proportion))
         self.proportion, self.continuous = proportion, continuous
 
-    def draw(self, rows: int, step: Step) -> F32:
-        rng, shape = step.run.random, (rows, self.input_dim)
+    def draw(self, x: F32, step: Step) -> F32:
+        rng, shape = step.run.random, x.shape
         mask = (_around_one if self.continuous else _keep)(rng, shape, self.proportion)
         if not self.continuous and self.input_dim in (2, 3):
-            draw = rng.random(rows)
+            draw = rng.random(len(x))
             mask[:, 0], mask[:, 1] = draw >= self.proportion, draw < 1 - self.proportion
         return mask
 
@@ -157,3 +157,22 @@ def _times_mask(row: int, x: F32, masks: F32, group: I32, blocks: int, dim: int,
     mask = group[row // blocks] * dim
     for j in range(lane(), dim, lanes()):
         y[row * dim + j] = x[row * dim + j] * masks[mask + j]
+
+
+def _scrambled(x: int) -> int:
+    """Hash the low 32 bits. No product overflows 63."""
+    x = x & 0xFFFFFFFF
+    x = ((x ^ (x >> 16)) * 0x21F0AAAD) & 0xFFFFFFFF
+    x = ((x ^ (x >> 15)) * 0x735A2D97) & 0xFFFFFFFF
+    return x ^ (x >> 15)
+
+
+@kernel
+def _draw(
+    row: int, mask: F32, dim: int, row_seed: int, column_seed: int, least: int, kept: float
+) -> None:
+    """Each element is a hash of its place, so the CPU and the GPU draw the same mask."""
+    key = _scrambled(row + row_seed)
+    for j in range(lane(), dim, lanes()):
+        value = _scrambled(_scrambled(j + column_seed) + key)
+        mask[row * dim + j] = float32(kept) if value >= least else float32(0)

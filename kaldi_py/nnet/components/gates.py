@@ -10,7 +10,7 @@ from numpy import float32
 from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
-from kaldi_py.nnet.components.linear import Multiply
+from kaldi_py.nnet.components.linear import Multiply, learns, update_by_gradient
 from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
 from kaldi_py.nnet.components.statistics import accumulate
 from kaldi_py.nnet.indexes import sequence_of, time_of
@@ -116,7 +116,7 @@ class LstmCell(Component):
 
     def propagate(self, x: F32, step: Step) -> F32:
         y = array_module(x).empty((len(x), self.output_dim), np.float32)
-        _cell(len(x), x, self.peepholes.values, self.cells, int(self.masked), y)
+        cell_forward(len(x), x, self.peepholes.values, self.cells, int(self.masked), y)
         return y
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32:
@@ -139,8 +139,8 @@ class LstmCell(Component):
             accumulate(
                 statistics, self.name, count=len(x), value=value, slope=slope, repaired=repaired
             )
-        if self.peepholes.learning and step.run.update:
-            step.run.update(self.peepholes, total[:3], xp.eye(3, dtype=np.float32))
+        if learns(self.peepholes, step):
+            update_by_gradient(self.peepholes, total[:3], step)
         return x_deriv
 
 
@@ -152,7 +152,7 @@ def _mask(x: F32, at: int, masked: int) -> float32:
 
 
 @kernel
-def _cell(row: int, x: F32, peep: F32, n: Const, masked: Const, y: F32) -> None:
+def cell_forward(row: int, x: F32, peep: F32, n: Const, masked: Const, y: F32) -> None:
     start = row * (5 * n + 3 * masked)
     keep_i = _mask(x, start + 5 * n, masked)
     keep_f = _mask(x, start + 5 * n + 1, masked)

@@ -10,6 +10,8 @@ from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, LinearForm, Step
 from kaldi_py.nnet.parameters import Parameter
 
+_FEW_ROWS, _MANY_WEIGHTS = 48, 1 << 16
+
 
 def learns(parameter: Parameter, step: Step) -> bool:
     return bool(parameter.learning and step.run.update)
@@ -20,6 +22,19 @@ def update_vector(vector: Parameter, row_gradients: F32, step: Step) -> None:
     assert step.run.update
     ones = array_module(row_gradients).ones((len(row_gradients), 1), np.float32)
     step.run.update(vector, ones, row_gradients)
+
+
+def update_by_gradient(matrix: Parameter, gradient: F32, step: Step) -> None:
+    """Hand on a gradient that is already summed over the frames."""
+    assert step.run.update
+    step.run.update(matrix, gradient, array_module(gradient).eye(len(gradient), dtype=np.float32))
+
+
+def _product(x: F32, weights: F32) -> F32:
+    """Return x @ weights.T. For a few rows, OpenBLAS makes its transpose twice as fast."""
+    if len(x) <= _FEW_ROWS and weights.size >= _MANY_WEIGHTS and array_module(x) is np:
+        return np.ascontiguousarray((weights @ x.T).T)
+    return x @ weights.T
 
 
 class Linear(Component):
@@ -38,7 +53,7 @@ class Linear(Component):
     def propagate(self, x: F32, step: Step) -> F32:
         if learns(self.weights, step):
             step.memo = x if step.run.update_only_reads else x.copy()
-        return x @ self.weights.values.T
+        return _product(x, self.weights.values)
 
     def backprop(self, x: F32, y: F32, y_deriv: F32, step: Step) -> F32 | None:
         x_deriv = y_deriv @ self.weights.values if step.wants_input_deriv else None
@@ -64,10 +79,10 @@ class Affine(Component):
         weights = self.weights.values
         if learns(self.weights, step):
             step.memo = append_ones(x)
-            return step.memo @ weights.T
+            return _product(step.memo, weights)
         if self.input_dim < self.output_dim:
-            return append_ones(x) @ weights.T
-        y = x @ weights[:, :-1].T
+            return _product(append_ones(x), weights)
+        y = _product(x, weights[:, :-1])
         y += array_module(x).ascontiguousarray(weights[:, -1])
         return y
 

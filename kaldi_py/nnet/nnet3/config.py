@@ -1,6 +1,7 @@
 """The lines of an nnet3 config: a keyword, then name=value pairs."""
 
 import contextlib
+import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,16 +15,19 @@ from kaldi_py.io.streams import read_lines
 from kaldi_py.io.tokens import quote
 from kaldi_py.nnet.document import MAX_DIM, BadRecord
 
+log = logging.getLogger(__name__)
+
 NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _KEY = re.compile(rf"(?:^|(?<=\s))({NAME.pattern})=", re.ASCII)
-_INTEGER = re.compile(r"[-+]?\d{1,10}", re.ASCII)
+# Under Python 3, Kaldi's xconfig scripts write some dimensions as 28.0.
+_INTEGER = re.compile(r"([-+]?\d{1,10})(?:\.0)?", re.ASCII)
 _REQUIRED: Any = object()
 
 
 def to_integer(word: str) -> int:
-    if not _INTEGER.fullmatch(word.strip()) or abs(int(word)) >= 2**31:
+    if not (match := _INTEGER.fullmatch(word.strip())) or abs(int(match[1])) >= 2**31:
         raise BadRecord(f"expected an integer, but found {quote(word)}")
-    return int(word)
+    return int(match[1])
 
 
 def to_real(word: str) -> float:
@@ -64,9 +68,10 @@ class Line:
             while at < len(pairs):
                 if not (key := _KEY.search(pairs, at)) or pairs[at : key.start()].strip():
                     raise BadRecord(f"expected name=value, but found {quote(pairs[at:].strip())}")
-                if key[1] in line.values:
-                    raise BadRecord(f"{key[1]}= is given twice")
-                line.values[key[1]], at = _value_at(pairs, key.end())
+                value, at = _value_at(pairs, key.end())
+                # The xconfig scripts append their defaults to the user's own options.
+                if line.values.setdefault(key[1], value) != value:
+                    log.warning("%s: %.200s= is given twice; the first holds.", place, key[1])
         return line
 
     def __str__(self) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 
 from kaldi_py.nnet.components.convolution import Convolution
 from kaldi_py.nnet.components.linear import Affine, Linear
+from kaldi_py.nnet.components.winograd import Winograd
 from kaldi_py.nnet.document import (
     BOOL,
     DOUBLE,
@@ -237,6 +238,10 @@ def _convolution(record: Record, name: str) -> Layer:
     taps = np.where(inside, frame * height_in + heights, -1)
     dim = height_in * channels
     inner = Convolution(_natural(record, name).weights, taps, channels, dim * len(times))
+    first = int(offsets[0, 1])
+    is_grid = offsets.tolist() == [[t, first + k] for t in times for k in range(3)]
+    if is_grid and record["HeightSubsampleOut"] == 1 and Winograd.pays(inner):
+        inner = Winograd(inner, len(times), first)
     optional = frozenset(times.tolist()) - set(required)
     return Spliced(dim, inner.output_dim, inner, time_offsets(times), optional)
 
