@@ -24,15 +24,16 @@ _MAX_THREADS = 8
 
 
 class Team:
-    def __init__(self, on_gpu: bool) -> None:
+    def __init__(self, size: int | None = None) -> None:
+        """By default there is a thread for each that the BLAS library would use."""
         self._blas = ThreadpoolController().select(user_api="blas")
         self._cores = max((library["num_threads"] for library in self._blas.info()), default=1)
-        self.size = 1 if on_gpu else min(self._cores, _MAX_THREADS)
+        self.size = size or min(self._cores, _MAX_THREADS)
         self._pool = ThreadPoolExecutor(self.size)
 
     def alone(self) -> AbstractContextManager[object]:
         """Within the block, the BLAS library's threads stay asleep."""
-        return self._blas.limit(limits=self._cores // self.size)
+        return self._blas.limit(limits=max(1, self._cores // self.size))
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Each thread takes the next item when it is free."""

@@ -67,7 +67,7 @@ class Nnet3Trainer:
         self.graph.move_to(device)
         self.parameters = self.graph.parameters()
         self.update = DeltaUpdate(self.parameters, options.max_param_change, options.momentum)
-        self._team = Team(device.is_gpu)
+        self._team = Team(1 if device.is_gpu else None)
         # The statistics of all threads and ranks are added up, so only one starts from the model's.
         self._statistics: list[Statistics] = [{} for _ in range(self._team.size)]
         if cluster.is_leader and not options.zero_component_stats:

@@ -69,6 +69,15 @@ CONFIGS = {
     + layer("conv.norm", "BatchNormComponent dim=78 block-dim=6", "conv.relu")
     + layer("e", "ScaleAndOffsetComponent dim=78 max-change=0.1 rank=5", "conv.norm")
     + output("e", 78),
+    # Large enough to be shared between threads.
+    "wide": INPUT
+    + layer("a", "NaturalGradientAffineComponent input-dim=39 output-dim=512", SPLICED)
+    + layer("a.tanh", "TanhComponent dim=512", "a")
+    + layer("a.norm", "BatchNormComponent dim=512", "a.tanh")
+    + layer("b", f"{TDNN} input-dim=512 output-dim=128 use-bias=false time-offsets=-3,0", "a.norm")
+    + layer("c", f"{TDNN} input-dim=128 output-dim=512 time-offsets=0,3", "b")
+    + layer("c.norm", "BatchNormComponent dim=512 block-dim=128", "c")
+    + output("Sum(Scale(0.66, a.norm), c.norm)", 512),
     "factored": INPUT
     + layer("a", "LinearComponent input-dim=39 output-dim=10 orthonormal-constraint=-1", SPLICED)
     + layer("a.drop", "GeneralDropoutComponent dim=10 dropout-proportion=0.1", "a")
@@ -78,7 +87,7 @@ CONFIGS = {
 
 @pytest.fixture(scope="session")
 def made(tmp_path_factory, kaldi_bin):
-    """A folder with NAME.raw for each config, single examples (1.egs) and minibatches (16.egs)."""
+    """A folder with NAME.raw for each config, and minibatches of N examples in N.egs."""
     folder = tmp_path_factory.mktemp("nnet3_training")
     kaldi = Shell(folder, kaldi_bin)
     for name, config in CONFIGS.items():
@@ -89,5 +98,6 @@ def made(tmp_path_factory, kaldi_bin):
         nnet3-get-egs --num-pdfs=200 --left-context=9 --right-context=5 --num-frames=8 \
             ark:$D/test/feats.ark ark:post ark:- | nnet3-subset-egs --n=328 ark:- ark:1.egs
         nnet3-merge-egs --minibatch-size=1:16 ark:1.egs ark:16.egs
+        nnet3-merge-egs --minibatch-size=1:25 ark:1.egs ark:25.egs
     """)
     return folder

@@ -33,9 +33,10 @@ def assert_same_log(ours, theirs, opening, tolerance):
     assert our_numbers == pytest.approx(numbers, rel=tolerance, abs=1e-5)
 
 
-def assert_same_training(ours, kaldi, start, examples, options=""):
+def assert_same_training(ours, kaldi, start, examples, options="", threads=1):
     command = f"nnet3-train --use-gpu=no --print-interval=8 {options} {start} {examples}"
-    our_log, their_log = ours(f"{command} ours.raw").log, kaldi(f"{command} kaldi.raw").log
+    our_log = ours(f"OPENBLAS_NUM_THREADS={threads} {command} ours.raw").log
+    their_log = kaldi(f"{command} kaldi.raw").log
     before = weights(start)
     mine, theirs = weights(ours.folder / "ours.raw"), weights(ours.folder / "kaldi.raw")
     for name, values in before.items():
@@ -56,6 +57,15 @@ def assert_same_training(ours, kaldi, start, examples, options=""):
 )
 def test_parameters_change_as_in_kaldi(ours, kaldi, made, net, options):
     assert_same_training(ours, kaldi, made / f"{net}.raw", f"ark:{made}/16.egs", options)
+
+
+@pytest.mark.parametrize("options", ["", "--backstitch-training-scale=0.3"])
+def test_threads_share_minibatches_of_even_and_odd_sizes(ours, kaldi, made, options):
+    assert_same_training(ours, kaldi, made / "wide.raw", f"ark:{made}/25.egs", options, threads=2)
+    if not options:  # The threads' batch-norm statistics add up to Kaldi's.
+        command = f"nnet3-compute-prob {{}}.raw ark:{made}/25.egs"
+        mine = ours("OPENBLAS_NUM_THREADS=2 " + command.format("ours")).log
+        assert_same_log(mine, kaldi(command.format("kaldi")).log, "Overall log", 1e-3)
 
 
 def test_minibatches_of_single_frames(ours, kaldi, made):
