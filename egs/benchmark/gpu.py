@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Checks and times the GPU path on this machine's GPU. It needs pytest and CuPy, and no data.
+"""Checks and times the GPU path on this machine's GPU. It needs no data and no Kaldi.
 
-It runs the parity tests, then compute-sanitizer if that is on PATH, then times sMBR training and
-the lattice sweeps. The exit status is 1 if a check fails; a speed under its goal is only shown.
+It runs the parity tests, again under compute-sanitizer if that is on PATH, then times sMBR training
+and the lattice sweeps. The exit status is 1 if a check fails, whatever the speed.
 """
 
 # ruff: noqa: E402
@@ -110,20 +110,17 @@ def time_sweeps(device: Device, count: int, frames: int, pdfs: int) -> tuple[flo
     return best_seconds(ours, 3), best_seconds(by_level, 3)
 
 
-def check(folder: Path) -> dict[str, str]:
-    def verdict(*command: object) -> str:
-        return "FAILED" if subprocess.run(list(map(str, command)), cwd=ROOT).returncode else "pass"
+def check() -> dict[str, str]:
+    def verdict(*tests: str) -> str:
+        # From a cold cache, most of the time goes into compiling, which processes do side by side.
+        options = ["-q", "-m", "gpu", "-n", "auto", "--maxprocesses", "8", "tests/gpu", *tests]
+        failed = subprocess.run([sys.executable, "-m", "pytest", *options], cwd=ROOT).returncode
+        return "FAILED" if failed else "pass"
 
-    results = {"parity tests": verdict(sys.executable, "-m", "pytest", "-m", "gpu", "tests/gpu")}
-    train = [sys.executable, ROOT / "bin/kaldi-py", *prepare_training(folder / "tiny", *TINY[:4])]
-    for tool in "memcheck", "racecheck", "synccheck":
-        sanitizer = shutil.which("compute-sanitizer")
-        results[f"compute-sanitizer {tool}"] = (
-            verdict(sanitizer, f"--tool={tool}", "--error-exitcode=1", *train)
-            if sanitizer
-            else "not run: it is not on PATH"
-        )
-    return results
+    results = {"parity tests": verdict("-k", "not compute_sanitizer")}
+    found = shutil.which("compute-sanitizer")
+    sanitized = verdict("-k", "compute_sanitizer") if found else "not run: it is not on PATH"
+    return results | {"compute-sanitizer": sanitized}
 
 
 def main() -> None:
@@ -138,7 +135,7 @@ def main() -> None:
     if not options.no_checks and subprocess.run(probe).returncode:
         sys.exit(1)
     with tempfile.TemporaryDirectory() as name:
-        results = {} if options.no_checks else check(Path(name))
+        results = {} if options.no_checks else check()
         try:
             device = require_gpu()
         except KaldiError as error:

@@ -11,9 +11,9 @@ from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.train.examples import DiscriminativeExample
 
 FEATURE_DIM, CONTEXT = 13, 7
-# About 3 arcs start in each frame and 120 cross it, as in lattices of a 3,500-word task.
+# In each frame 3 arcs start, and 120 cross it with 12 pdfs, as in lattices of a 3,500-word task.
 _FRAMES_PER_SLOT, _STATES_PER_SLOT, _ARCS_PER_STATE, _LONGEST_ARC = 10, 10, 3, 7
-_COMPETING_PDFS = 40
+_COMPETING_PDFS = 12
 
 
 def write_transition_model(path: Path, pdfs: int) -> None:

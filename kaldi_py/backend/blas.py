@@ -12,7 +12,7 @@ _ROW_MAJOR, _AS_IT_IS, _TRANSPOSED = 101, 111, 112
 
 
 @functools.cache
-def _sgemm() -> Callable[..., None] | None:
+def host_sgemm() -> Callable[..., None] | None:
     """Return sgemm of the OpenBLAS in NumPy's wheels, or None if NumPy has another BLAS."""
     library = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
     sgemm = getattr(library, "scipy_cblas_sgemm64_", None)
@@ -42,7 +42,7 @@ def add_product(result: F32, a: F32, b: F32, scale: float | Array = 1.0) -> None
         from kaldi_py.backend import cuda
 
         return cuda.add_product(result, a, b, scale)
-    sgemm, of_a, of_b, of_result = _sgemm(), _layout(a), _layout(b), _layout(result)
+    sgemm, of_a, of_b, of_result = host_sgemm(), _layout(a), _layout(b), _layout(result)
     fits = a.shape[1] == len(b) and result.shape == (len(a), b.shape[1])
     if sgemm and fits and of_a and of_b and of_result and of_result[0] == _AS_IT_IS:
         sgemm(

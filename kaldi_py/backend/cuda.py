@@ -41,7 +41,14 @@ def add_product(result: F32, a: F32, b: F32, scale: float | Array) -> None:
     from cupy.cublas import gemm
 
     if a.size and b.size:
-        gemm("N", "N", a, b, out=result, alpha=scale, beta=1.0)
+        # cuBLAS takes both factors from the same side, and CuPy would launch a kernel to make a 1.
+        one = _one() if isinstance(scale, cupy.ndarray) else 1.0
+        gemm("N", "N", a, b, out=result, alpha=scale, beta=one)
+
+
+@functools.cache
+def _one() -> F32:
+    return cupy.ones((), np.float32)
 
 
 def upload(arrays: Sequence[np.ndarray], ahead: bool) -> list[Array]:

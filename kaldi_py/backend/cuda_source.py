@@ -42,25 +42,19 @@ template <class T> __device__ T _floor_divide(T x, T y) {{
   else return y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0));
 }}
 // A fixed order of operations, so every thread and every run gets the same result.
-template <class T, class Combine> __device__ T block_reduce(T value, Combine combine) {{
+template <class T> __device__ T block_sum(T value) {{
   __shared__ T terms[{THREADS}];
   __shared__ T parts[16];
   terms[threadIdx.x] = value;
   __syncthreads();
   if (threadIdx.x < 16) {{
-    for (int i = threadIdx.x + 16; i < blockDim.x; i += 16) value = combine(value, terms[i]);
+    for (int i = threadIdx.x + 16; i < blockDim.x; i += 16) value += terms[i];
     parts[threadIdx.x] = value;
   }}
   __syncthreads();
   value = parts[0];
-  for (int i = 1; i < 16; ++i) value = combine(value, parts[i]);
+  for (int i = 1; i < 16; ++i) value += parts[i];
   return value;
-}}
-template <class T> __device__ T block_sum(T value) {{
-  return block_reduce(value, [](T a, T b) {{ return T(a + b); }});
-}}
-template <class T> __device__ T block_max(T value) {{
-  return block_reduce(value, [](T a, T b) {{ return a > b || a != a ? a : b; }});
 }}
 """
 _CUPY_HEADER = '#include "cupy/float16.cuh"\n'
@@ -74,21 +68,17 @@ class _Index(_internal_types.BuiltinFunc):
         return _internal_types.Data(self._code, _cuda_types.Scalar(np.int64))
 
 
-class _Reduction(_internal_types.BuiltinFunc):
-    def __init__(self, name: str) -> None:
-        self._name = name
-
+class _BlockSum(_internal_types.BuiltinFunc):
     def call(self, env: Any, value: Any) -> Any:
         value = _internal_types.Data.init(value, env)
-        return _internal_types.Data(f"{self._name}<{value.ctype}>({value.code})", value.ctype)
+        return _internal_types.Data(f"block_sum<{value.ctype}>({value.code})", value.ctype)
 
 
 _DEVICE_FORMS = {
     "lane": _Index("threadIdx.x"),
     "lanes": _Index("blockDim.x"),
     "barrier": jit.syncthreads,
-    "block_sum": _Reduction("block_sum"),
-    "block_max": _Reduction("block_max"),
+    "block_sum": _BlockSum(),
 }
 
 
@@ -141,8 +131,10 @@ def source(kernel: Kernel) -> str:
         result = _compile.transpile(body, ["__device__"], "numpy", types, _cuda_types.void)
     parameters = ", ".join(f"{kind} a{i}" for i, kind in enumerate(types) if i)
     arguments = ", ".join(f"a{i}" for i in range(1, len(types)))
+    # A known block size turns each `% lanes()`, a slow 64-bit division, into a mask.
     return (
         f"{_PRELUDE}{result.code.removeprefix(_CUPY_HEADER)}\n"
         f'extern "C" __global__ void {entry_name(kernel)}({parameters}) {{\n'
+        f"  __builtin_assume(blockDim.x == {THREADS});\n"
         f"  {result.func_name}(blockIdx.x, {arguments});\n}}\n"
     )

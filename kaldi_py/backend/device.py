@@ -5,11 +5,12 @@ import ctypes
 import dataclasses
 import functools
 import logging
+import operator
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
@@ -38,19 +39,19 @@ class Device:
     def upload(self, value: T, ahead: bool = False) -> T:
         """Return the value with its arrays on this device, after one transfer for all of them.
 
-        Arrays are found in tuples, lists, dicts and dataclasses, at any depth. A field declared
-        with `np.ndarray` stays on the host. The transfer is queued with the computing, and nothing
-        waits for it. A thread that prepares work for another passes `ahead`: it then waits, while
-        the transfer runs beside the other thread's kernels.
+        Arrays are found in tuples, lists, dicts and dataclasses, at any depth. A field moves if its
+        type mentions `Array`, `F32` or the like; one declared `np.ndarray` stays on the host. The
+        transfer is queued with the computing, and nothing waits for it. A thread that prepares work
+        for another passes `ahead`: it then waits, while the transfer runs beside the kernels.
         """
         if not self.is_gpu:
             return value
         from kaldi_py.backend import cuda
 
         found: dict[int, np.ndarray] = {}
-        _map_arrays(value, lambda array: found.setdefault(id(array), array))
-        moved = dict(zip(found, cuda.upload(list(found.values()), ahead), strict=True))
-        return _map_arrays(value, lambda array: moved[id(array)])
+        if not (rebuild := _find_arrays(value, found)):
+            return value
+        return rebuild(dict(zip(found, cuda.upload(list(found.values()), ahead), strict=True)))
 
 
 CPU = Device(np)
@@ -139,32 +140,53 @@ def require_gpu(rank: int | None = None, wait: bool = False) -> Device:
         time.sleep(_WAIT_SECONDS)
 
 
-def _map_arrays(value: Any, change: Callable[[np.ndarray], Array]) -> Any:
-    """Change each host array in the value. A part in which nothing changes is not copied."""
+def _find_arrays(value: Any, found: dict[int, np.ndarray]) -> Callable[[dict], Any] | None:
+    """Add the value's host arrays to `found`, by id. Return None if it has none, or else a function
+    that takes a replacement for each id and makes the new value, sharing the parts that stay."""
+    parts: Iterable[tuple[Any, Any]]
     if isinstance(value, np.ndarray):
-        return change(value)
+        found[id(value)] = value
+        return operator.itemgetter(id(value))
     if isinstance(value, tuple | list):
-        parts: dict[Any, Any] = dict(enumerate(value))
+        parts = enumerate(value)
     elif isinstance(value, dict):
-        parts = value
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = {name: getattr(value, name) for name in _movable_fields(type(value))}
+        parts = value.items()
+    elif names := _movable_fields(type(value)):  # type: ignore[arg-type]
+        parts = [(name, getattr(value, name)) for name in names]
     else:
-        return value
-    changed = {key: _map_arrays(part, change) for key, part in parts.items()}
-    if all(changed[key] is part for key, part in parts.items()):
-        return value
+        return None
+    makers = [(key, make) for key, part in parts if (make := _find_arrays(part, found))]
+    if not makers:
+        return None
+    return lambda moved: _with_parts(value, {key: make(moved) for key, make in makers})
+
+
+def _with_parts(value: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(changed.values())
+        items = [parts.get(i, item) for i, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
     if isinstance(value, dict):
-        return changed
+        return value | parts
     result = copy.copy(value)
-    for name, part in changed.items():
+    for name, part in parts.items():
         object.__setattr__(result, name, part)
     return result
 
 
 @functools.cache
 def _movable_fields(kind: Any) -> list[str]:
-    fields = dataclasses.fields(kind)
-    return [f.name for f in fields if np.ndarray not in (f.type, *get_args(f.type))]
+    """Going by the types keeps the search out of the graph, which each computation points into."""
+    if not dataclasses.is_dataclass(kind):
+        return []
+    return [name for name, hint in get_type_hints(kind).items() if _may_hold_arrays(hint, set())]
+
+
+def _may_hold_arrays(hint: Any, seen: set[Any]) -> bool:
+    if hint in (Array, tuple, list, dict):
+        return True
+    if not (dataclasses.is_dataclass(hint) or hasattr(hint, "_fields")):
+        return any(_may_hold_arrays(part, seen) for part in get_args(hint))
+    if hint in seen:
+        return False
+    seen.add(hint)
+    return any(_may_hold_arrays(part, seen) for part in get_type_hints(hint).values())

@@ -6,6 +6,7 @@ import numpy as np
 from numpy import float32
 
 from kaldi_py.backend.arrays import F32, F64, I32, Array, array_module, group_by
+from kaldi_py.backend.blas import add_product
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 
 
@@ -35,7 +36,7 @@ class Pattern:
     def sample_product(self, a: F32, b: F32) -> F32:
         """Return the entries of a @ b.T that the pattern holds."""
         values = array_module(a).empty(len(self.row), np.float32)
-        _dot_rows(len(b), self.column_start, self.by_column, self.row, a, b, b.shape[1], values)
+        _dot_rows(len(values), self.by_column, self.row, self.column, a, b, b.shape[1], values)
         return values
 
 
@@ -64,13 +65,15 @@ class SparseMatrix:
         )  # fmt: skip
         return out
 
-    def add_transposed_product(self, result: F32, dense: F32) -> None:
-        """result += self.T @ dense."""
-        p, width = self.pattern, dense.shape[1]
+    def add_transposed_product(self, result: F32, dense: F32, scale: float | Array) -> None:
+        """result += scale * self.T @ dense[: len(self)]."""
+        if array_module(dense) is not np:
+            # One block would add up all of silence's column, while the rest of the GPU waited.
+            return add_product(result, self.to_dense().T, dense[: len(self)], scale)
+        p, width, values = self.pattern, dense.shape[1], self.values * float(scale)
         _add_rows(
-            len(result), p.column_start, p.by_column, p.row, self.values, dense, width, result,
-            width,
-        )  # fmt: skip
+            len(result), p.column_start, p.by_column, p.row, values, dense, width, result, width
+        )
 
     def squared_row_norms(self) -> Array:
         xp = array_module(self.values)
@@ -78,9 +81,9 @@ class SparseMatrix:
         return sum_runs(self.pattern.row_start[: len(self) + 1], squares)
 
     def to_dense(self) -> F32:
-        dense = array_module(self.values).zeros(self.pattern.shape, np.float32)
-        dense[self.pattern.row, self.pattern.column] = self.values
-        return dense[: len(self)]
+        p, dense = self.pattern, array_module(self.values).zeros(self.shape, np.float32)
+        _spread(len(dense), p.row_start, p.column, self.values, dense, dense.shape[1])
+        return dense
 
 
 def sum_runs(starts: I32, values: F64) -> F64:
@@ -101,18 +104,23 @@ def _sum_runs(i: int, starts: I32, values: F64, sums: F64) -> None:
 
 
 @kernel
+def _spread(i: int, row_start: I32, column: I32, values: F32, dense: F32, width: int) -> None:
+    for k in range(row_start[i] + lane(), row_start[i + 1], lanes()):
+        dense[i * width + column[k]] = values[k]
+
+
+@kernel
 def _dot_rows(
-    j: int, column_start: I32, by_column: I32, row: I32, a: F32, b: F32, width: int, out: F32
+    k: int, by_column: I32, row: I32, column: I32, a: F32, b: F32, width: int, out: F32
 ) -> None:
-    for k in range(column_start[j], column_start[j + 1]):
-        entry = by_column[k]
-        i = row[entry]
-        total = float32(0)
-        for c in range(lane(), width, lanes()):
-            total += a[i * width + c] * b[j * width + c]
-        total = block_sum(total)
-        if lane() == 0:
-            out[entry] = total
+    entry = by_column[k]
+    in_a, in_b = row[entry] * width, column[entry] * width
+    total = float32(0)
+    for c in range(lane(), width, lanes()):
+        total += a[in_a + c] * b[in_b + c]
+    total = block_sum(total)
+    if lane() == 0:
+        out[entry] = total
 
 
 @kernel

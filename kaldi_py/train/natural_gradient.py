@@ -4,9 +4,11 @@ The method is that of Povey, Zhang and Khudanpur, "Parallel training of DNNs wit
 and parameter averaging". A layer's inputs and its output derivatives each have their own estimate.
 """
 
+import functools
 import math
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -21,6 +23,7 @@ from kaldi_py.backend.sparse import SparseMatrix
 from kaldi_py.nnet.parameters import OnlineFisher
 
 Rows: TypeAlias = "F32 | SparseMatrix"
+_Spectrum: TypeAlias = tuple[np.ndarray, np.ndarray, float]
 
 _SMALLEST_VARIANCE = 1e-10
 _SMALLEST_RATIO = 5e-4
@@ -33,13 +36,15 @@ _MAX_CONDITION = 1e9
 
 @dataclass(frozen=True)
 class Directions:
-    """The preconditioned rows are scale * (rows - along @ basis.T); the product is optional."""
+    """Preconditioned rows: rows - along @ basis.T, where the product is optional.
+
+    They are still to be scaled back to the Frobenius norm that they had before.
+    """
 
     rows: Rows
-    squared_norms: F64
-    """Of each row, before scaling."""
-    scale: Array
-    """Restores the Frobenius norm that the rows had before."""
+    before: F64
+    """Each row's squared norm before preconditioning, as `after` is since."""
+    after: F64
     along: F32 | None = None
     basis: F32 | None = None
 
@@ -75,7 +80,7 @@ class OnlinePreconditioner:
     def __call__(self, rows: Rows, count: int) -> Directions:
         """Precondition `rows`, in place if dense. Zero rows that were left out are in `count`."""
         if rows.shape[1] == 1:
-            return Directions(rows, squared_row_norms(rows), 1.0)
+            return _unchanged(rows)
         estimate = self._current(rows, count)
         along = _times(rows, estimate.basis)
         due = (
@@ -92,13 +97,16 @@ class OnlinePreconditioner:
             self._skipped += 1
 
         xp = array_module(along)
-        lost = xp.square(along, dtype=np.float64) @ estimate.lost
         if isinstance(rows, SparseMatrix):
-            norms = xp.maximum(rows.squared_row_norms() - lost, 0)
-            return Directions(rows, norms, _restoring_scale(norms, lost), along, estimate.basis)
+            lost = xp.square(along, dtype=np.float64) @ estimate.lost
+            before = rows.squared_row_norms()
+            return Directions(rows, before, xp.maximum(before - lost, 0), along, estimate.basis)
         add_product(rows, along, estimate.basis.T, -1.0)
-        norms = squared_row_norms(rows)
-        return Directions(rows, norms, _restoring_scale(norms, lost))
+        before, after = xp.empty(len(rows), np.float64), xp.empty(len(rows), np.float64)
+        _norms_before_and_after(
+            len(rows), rows, rows.shape[1], along, along.shape[1], estimate.lost, before, after
+        )
+        return Directions(rows, before, after)
 
     def _warm_up_passes(self, count: int, rank: int) -> int:
         return _WARM_UP_PASSES
@@ -114,7 +122,7 @@ class OnlinePreconditioner:
         return self._estimate or self._start(rows, count)
 
     def _refresh(self, old: _Estimate, rows: Rows, along: F32, count: int) -> None:
-        """On a GPU the host's part is left to the next call, so that this one need not wait."""
+        """On a GPU the new estimate is left to the next call, so that this one need not wait."""
         finish = self._iterate(old, rows, along, count)
         if device_of(along).is_gpu:
             self._pending = finish
@@ -146,7 +154,7 @@ class OnlinePreconditioner:
     ) -> Callable[[], _Estimate]:
         """Take one subspace iteration towards a blend of the old estimate and these rows.
 
-        The function returned does the host's part, and gives the new estimate.
+        The function returned gives the new estimate.
         """
         new = self._share_of_new(count)
         # image = blend @ axes
@@ -157,16 +165,15 @@ class OnlinePreconditioner:
         sums = to_host_later(
             array_module(along).concatenate([(precise.T @ precise).ravel(), energy])
         )
-        return lambda: self._diagonalised(old, image, sums(), new)
+        decompose: Callable[[], _Spectrum] = functools.partial(_spectrum, sums)
+        if device_of(along).is_gpu:
+            decompose = _helpers().submit(decompose).result
+        return lambda: self._diagonalised(old, image, decompose(), new)
 
-    def _diagonalised(self, old: _Estimate, image: F32, sums: np.ndarray, new: float) -> _Estimate:
-        """`sums` holds image.T @ image, then the mean squared norm of the new rows."""
-        if not np.isfinite(sums).all():
-            raise FloatingPointError("the Fisher estimate is not finite")
-        xp, (dim, rank) = array_module(image), image.shape
-        gram, energy = sums[:-1].reshape(rank, rank), sums[-1]
-        squares, rotation = np.linalg.eigh(gram)
-        squares, rotation = squares[::-1], rotation[:, ::-1]
+    def _diagonalised(
+        self, old: _Estimate, image: F32, spectrum: _Spectrum, new: float
+    ) -> _Estimate:
+        xp, (dim, rank), (squares, rotation, energy) = array_module(image), image.shape, spectrum
         variances = np.sqrt(np.maximum(squares, ((1 - new) * old.floor) ** 2))
 
         trace = new * energy + (1 - new) * (dim * old.floor + old.excess.sum())
@@ -201,9 +208,9 @@ class MinibatchPreconditioner:
     def __call__(self, rows: Rows, count: int) -> Directions:
         x = rows.to_dense() if isinstance(rows, SparseMatrix) else rows
         xp, (height, dim) = array_module(x), x.shape
-        before = squared_row_norms(x)
         if count == 1:
-            return Directions(x, before, 1.0)
+            return _unchanged(x)
+        before = squared_row_norms(x)
         # Scaled so that the smoothing term is the identity.
         energy = xp.maximum(before.sum(), 1e-60)
         unit = x * xp.sqrt(count * dim / (self._alpha * (count - 1)) / energy).astype(np.float32)
@@ -213,15 +220,13 @@ class MinibatchPreconditioner:
         result = inverse @ unit if height < dim else unit @ inverse
         # Sherman-Morrison takes each row back out of the scatter that it was multiplied by.
         result /= 1 - xp.einsum("ij,ij->i", result, unit)[:, None]
-        norms = squared_row_norms(result)
-        return Directions(result, norms, xp.sqrt(energy / xp.maximum(norms.sum(), 1e-60)))
+        return Directions(result, before, squared_row_norms(result))
 
 
 def add_transposed_product(result: F32, rows: Rows, other: F32, scale: Array = 1.0) -> None:
     """result += scale * rows.T @ other. Rows of `other` past the end of `rows` are ignored."""
     if isinstance(rows, SparseMatrix):
-        scaled = SparseMatrix(rows.pattern, (rows.values * scale).astype(np.float32), len(rows))
-        scaled.add_transposed_product(result, other)
+        rows.add_transposed_product(result, other, scale)
     else:
         add_product(result, rows.T, other[: len(rows)], scale)
 
@@ -238,16 +243,48 @@ def _times(rows: Rows, matrix: F32) -> F32:
     return rows.times(matrix) if isinstance(rows, SparseMatrix) else rows @ matrix
 
 
-def _restoring_scale(norms: F64, lost: F64) -> Array:
-    xp = array_module(norms)
-    return xp.sqrt(1 + lost.sum() / xp.maximum(norms.sum(), 1e-300))
+def _unchanged(rows: Rows) -> Directions:
+    norms = squared_row_norms(rows)
+    return Directions(rows, norms, norms)
+
+
+def _spectrum(download: Callable[[], np.ndarray]) -> _Spectrum:
+    """Take a Gram matrix and one more number; return its eigenpairs, largest first, and that."""
+    if not np.isfinite(sums := download()).all():
+        raise FloatingPointError("the Fisher estimate is not finite")
+    squares, rotation = np.linalg.eigh(sums[:-1].reshape(math.isqrt(len(sums) - 1), -1))
+    return squares[::-1], rotation[:, ::-1], sums[-1]
+
+
+@functools.cache
+def _helpers() -> ThreadPoolExecutor:
+    """They find eigenvectors, outside the GIL, while the trainer's thread keeps the GPU fed."""
+    return ThreadPoolExecutor(2)
+
+
+def _squared_norm(row: int, x: F32, dim: int) -> float32:
+    squares = float32(0)
+    for j in range(lane(), dim, lanes()):
+        squares += x[row * dim + j] * x[row * dim + j]
+    return block_sum(squares)
 
 
 @kernel
 def _squared_norms(row: int, x: F32, dim: int, out: F64) -> None:
-    squares = float32(0)
-    for j in range(lane(), dim, lanes()):
-        squares += x[row * dim + j] * x[row * dim + j]
-    squares = block_sum(squares)
+    squares = _squared_norm(row, x, dim)
     if lane() == 0:
         out[row] = squares
+
+
+@kernel
+def _norms_before_and_after(
+    row: int, x: F32, dim: int, along: F32, rank: int, lost: F64, before: F64, after: F64
+) -> None:
+    left = _squared_norm(row, x, dim)
+    taken = 0.0
+    for j in range(lane(), rank, lanes()):
+        taken += lost[j] * along[row * rank + j] * along[row * rank + j]
+    taken = block_sum(taken)
+    if lane() == 0:
+        before[row] = left + taken
+        after[row] = left

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from math import inf, sqrt
 
 import numpy as np
 
-from kaldi_py.backend.arrays import F32, array_module
+from kaldi_py.backend.arrays import F32, F64, array_module
 from kaldi_py.backend.blas import add_product
+from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.parameters import MinibatchFisher, OnlineFisher, Parameter
 from kaldi_py.train.natural_gradient import (
     Directions,
@@ -30,13 +32,16 @@ def preconditioners(
     )
 
 
-def add_step(result: F32, inputs: Directions, derivs: Directions, rate: float) -> None:
-    """result += rate * derivs.T @ inputs, for preconditioned rows. The inputs are dense."""
-    scale = rate * inputs.scale * derivs.scale
-    add_transposed_product(result, derivs.rows, inputs.rows, scale)
-    if derivs.along is not None:
-        dense: F32 = inputs.rows
-        add_product(result, derivs.basis, derivs.along.T @ dense[: len(derivs.along)], -scale)
+def _add_step(result: F32, x: Directions, d: Directions, rate: float, limit: float) -> None:
+    """result += rate * d.T @ x, or less if the norms of the rows' steps add up to over `limit`."""
+    sizes = array_module(result).empty(2, np.float32)
+    _step_size(
+        1, x.before, x.after, len(x.after), d.before, d.after, len(d.after), rate, limit, sizes
+    )
+    inputs: F32 = x.rows
+    add_transposed_product(result, d.rows, inputs, sizes[0])
+    if d.along is not None:
+        add_product(result, d.basis, d.along.T @ inputs[: len(d.along)], sizes[1])
 
 
 class UpdateRule(ABC):
@@ -68,14 +73,8 @@ class ImmediateUpdate(UpdateRule):
         for_inputs, for_derivs = self._preconditioners[parameter]
         count = len(inputs)
         x, d = for_inputs(inputs, count), for_derivs(derivs, count)
-        rate = learning.rate
-        if learning.max_change > 0:
-            xp = array_module(inputs)
-            row_steps = xp.sqrt(x.squared_norms[: len(derivs)] * d.squared_norms)
-            change = rate * x.scale * d.scale * row_steps.sum()
-            limit = learning.max_change * (count if learning.max_change_is_per_row else 1)
-            rate = rate * limit / xp.maximum(change, limit)
-        add_step(parameter.values, x, d, rate)
+        limit = learning.max_change * (count if learning.max_change_is_per_row else 1)
+        _add_step(parameter.values, x, d, learning.rate, limit if limit > 0 else inf)
 
 
 class GradientSum(UpdateRule):
@@ -90,3 +89,41 @@ class GradientSum(UpdateRule):
 
     def __call__(self, parameter: Parameter, inputs: F32, derivs: Rows) -> None:
         add_transposed_product(self.sums[parameter], derivs, inputs)
+
+
+def _restoring_scale(before: F64, after: F64, rows: int) -> float:
+    had = 0.0
+    has = 0.0
+    for i in range(lane(), rows, lanes()):
+        had += before[i]
+        has += after[i]
+    had = block_sum(had)
+    has = block_sum(has)
+    return sqrt(had / has) if has > 0 else 1.0
+
+
+@kernel
+def _step_size(
+    block: int,
+    x_before: F64,
+    x_after: F64,
+    x_rows: int,
+    d_before: F64,
+    d_after: F64,
+    d_rows: int,
+    rate: float,
+    limit: float,
+    sizes: F32,
+) -> None:
+    """Write the factor of the step, and its negative. On a GPU this saves some twenty launches."""
+    size = rate * _restoring_scale(x_before, x_after, x_rows)
+    size *= _restoring_scale(d_before, d_after, d_rows)
+    change = 0.0
+    for i in range(lane(), d_rows, lanes()):
+        change += sqrt(x_after[i] * d_after[i])
+    change = size * block_sum(change)
+    if change > limit:
+        size *= limit / change
+    if lane() == 0:
+        sizes[0] = size
+        sizes[1] = -size

@@ -1,8 +1,9 @@
 """Runs each job on the CPU, in emulation and on a real GPU, at most once in a session."""
 
+import fcntl
 import functools
+import hashlib
 import importlib.util
-import itertools
 import os
 import pickle
 import shlex
@@ -36,9 +37,14 @@ class Outcome:
     def _record(self):
         return pickle.loads(self.output.with_suffix(".record").read_bytes())
 
-    def total(self, event):
-        """Return how often the stand-in saw the event."""
-        return sum(n for (seen, _), n in self._record[0].items() if seen == event)
+    def total(self, event, outside="?"):
+        """Return how often the stand-in saw the event, leaving out one file's."""
+        counts = self._record[0].items()
+        return sum(n for (seen, at), n in counts if seen == event and not at.startswith(outside))
+
+    @property
+    def peak_memory(self):
+        return self._record[2]
 
     @property
     def launches(self):
@@ -46,35 +52,42 @@ class Outcome:
 
 
 class Bench:
-    """A folder with the inputs of all jobs."""
+    """A folder with the inputs and the results of all jobs. Parallel test processes share it."""
 
     def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
         self.folder, self.shell = folder, Shell(folder, ROOT / "bin")
         self.shell.env |= {"EMULATE": EMULATE, "TMPDIR": str(folder), "TESTS": str(ROOT / "tests")}
-        self.shell('python "$TESTS/gpu/make_inputs.py"')
-        self._outcomes, self._numbers = {}, itertools.count()
+        self._once("inputs", 'python "$TESTS/gpu/make_inputs.py"')
 
-    def run(self, command, target):
-        """Run a command on "cpu", "emulated" or "gpu"."""
-        if (command, target) not in self._outcomes:
-            out = f"result{next(self._numbers)}"
-            prefix = f"$EMULATE --record {out}.record" if target == "emulated" else ""
-            use = "no" if target == "cpu" else "yes"
-            log = self.shell(f"OUT={out} USE=--use-gpu={use}; {prefix} {command}").log
-            assert ("Using GPU" in log) == (target != "cpu"), log
-            self._outcomes[command, target] = Outcome(log, self.folder / out)
-        return self._outcomes[command, target]
+    def run(self, command, target, prefix=""):
+        """Run a command on "cpu", "emulated" or "gpu", with the prefix just before its name."""
+        out = "result-" + hashlib.sha256(f"{command} {target} {prefix}".encode()).hexdigest()[:12]
+        if target == "emulated":
+            prefix = f"$EMULATE --record {out}.record {prefix}"
+        use = "no" if target == "cpu" else "wait"
+        log = self._once(out, f"OUT={out} USE=--use-gpu={use}; {prefix} {command}")
+        assert ("Using GPU" in log) == (target != "cpu"), log
+        return Outcome(log, self.folder / out)
+
+    def _once(self, name, script):
+        """Return the script's log."""
+        path = self.folder / f"{name}.log"
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                path.write_text(self.shell(script).log)
+        return path.read_text()
 
 
 @pytest.fixture(scope="session")
 def bench(tmp_path_factory):
-    return Bench(tmp_path_factory.mktemp("gpu"))
+    base = tmp_path_factory.getbasetemp()
+    return Bench((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "gpu")
 
 
 @pytest.fixture(
-    params=[
-        pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("emulated", "gpu")
-    ]
+    params=[pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("emulated", "gpu")]
 )
 def target(request):
     return request.param

@@ -38,7 +38,7 @@ def main():
     else:
         status = launch.run(sys.argv[0], sys.argv[1:])
     if options.record:
-        options.record.write_bytes(pickle.dumps((Machine.counts, stand_in.recorded)))
+        options.record.write_bytes(pickle.dumps((Machine.counts, stand_in.recorded, Machine.peak)))
     if options.counts:
         for kind in "uploads", "downloads", "waits", "launches", "operations":
             places = [(n, at) for (event, at), n in Machine.counts.most_common() if event == kind]

@@ -47,7 +47,9 @@ JOBS = {
     "nnet2 sMBR": _nnet2("", "pnorm.mdl"),
     "nnet2 boosted MMI": _nnet2("--criterion=mmi --boost=0.1 --drop-frames", "mixed.mdl"),
     "nnet2 gradient": Job(_nnet2("--criterion=mpfe --gradient", "pnorm.mdl").command),
-    "nnet2 forward": Job(f"nnet-am-compute $USE --divide-by-priors --apply-log mixed.mdl {_FORWARD}"),
+    "nnet2 forward": Job(
+        f"nnet-am-compute $USE --divide-by-priors --apply-log mixed.mdl {_FORWARD}"
+    ),
     "nnet1 cross-entropy": _nnet1_frames(
         "nnet-train-frmshuff --feature-transform=splice.nnet --minibatch-size=64 --momentum=0.5"
         " --l1-penalty=1e-5 --l2-penalty=1e-4",
@@ -68,7 +70,9 @@ JOBS = {
     "nnet3 LSTM": _nnet3("lstm", "--optimization.min-deriv-time=-4"),
     "nnet3 objective": Job("nnet3-compute-prob $USE cnn.raw ark:cnn.egs"),
     "nnet3 TDNN-F forward": Job(f"nnet3-compute $USE --ivectors=ark:ivectors tdnnf.raw {_FORWARD}"),
-    "nnet3 LSTM forward": Job(f"nnet3-compute $USE --frame-subsampling-factor=3 lstm.raw {_FORWARD}"),
+    "nnet3 LSTM forward": Job(
+        f"nnet3-compute $USE --frame-subsampling-factor=3 lstm.raw {_FORWARD}"
+    ),
     "lattice posteriors": Job("lattice-to-post $USE --acoustic-scale=0.1 ark:lats ark,t:$OUT"),
     "lattice sMBR": Job(f"lattice-to-smbr-post {_REFERENCED} ark,t:$OUT"),
     "lattice MPE": Job(f"lattice-to-mpe-post {_REFERENCED} ark,t:$OUT"),

@@ -85,21 +85,25 @@ def read(name, codec):
 
 def tables():
     examples = read("degs.ark.gz", DISCRIMINATIVE_EXAMPLE).items()
-    sizes = ("few", 4, 30, 60), ("short", 3, 10, 20), ("long", 3, 150, 300), ("many", 21, 10, 20)
-    for name, count, least, most in sizes:
+    for name, least, most in ("few", 30, 60), ("short", 10, 20), ("long", 200, 300):
         chosen = [entry for entry in examples if least <= len(entry[1].alignment) <= most]
-        assert len(chosen) >= count
-        write(f"{name}.degs", DISCRIMINATIVE_EXAMPLE, chosen[:count])
-        if name == "many":
-            write("fewer.degs", DISCRIMINATIVE_EXAMPLE, chosen[: count - 8])
+        assert len(chosen) >= 3
+        write(f"{name}.degs", DISCRIMINATIVE_EXAMPLE, chosen[:3])
+    for times in 12, 16:
+        write(f"{times}.degs", DISCRIMINATIVE_EXAMPLE, chosen[:1] * times)
 
     alignments = read("ali.ark.gz", INT_VECTOR)
     keys = sorted(sorted(alignments, key=lambda key: len(alignments[key]))[:3])
-    for name, source, codec in ("feats", "feats.ark", MATRIX), ("lats", "lat.ark.gz", LATTICE):
-        write(name, codec, [entry for entry in read(source, codec).items() if entry[0] in keys])
-    write("ali", INT_VECTOR, [(key, alignments[key]) for key in keys])
+    features = read("feats.ark", MATRIX)
+    write("feats", MATRIX, [(key, features[key]) for key in keys])
+    lattices = read("lat.ark.gz", LATTICE)
+    largest = max(lattices, key=lambda key: len(lattices[key].tids))
+    write("lats", LATTICE, [(key, lattices[key]) for key in keys])
+    write("last.lats", LATTICE, [(keys[-1], lattices[keys[-1]])])
+    write("largest.lats", LATTICE, [(largest, lattices[largest])])
+    write("ali", INT_VECTOR, [(key, alignments[key]) for key in [*keys, largest]])
     write("ivectors", VECTOR, [(key, random.random(4, np.float32)) for key in keys])
-    shapes = [(key, (len(alignments[key]), PDFS)) for key in keys]
+    shapes = [(key, (len(alignments[key]), PDFS)) for key in [*keys, largest]]
     write("loglikes", MATRIX, [(k, random.standard_normal(s, np.float32)) for k, s in shapes])
     pdf = read_acoustic_model(str(DIGITS / "final.mdl"))[1].pdf
     lines = (key + "".join(f" [ {p} 1 ]" for p in pdf[alignments[key]]) + "\n" for key in keys)

@@ -8,8 +8,8 @@ pytestmark = pytest.mark.emulated
 
 TRAIN = "nnet-train-discriminative-simple {} pnorm.mdl ark:few.degs"
 WITHOUT_CUPY = (
-    "python -c 'import sys; sys.modules[\"cupy\"] = None; sys.path[0] = sys.argv.pop(1);"
-    " from kaldi_py.cli.launch import main; main()' \"$TESTS/..\""
+    'python -c \'import sys; sys.modules["cupy"] = None; sys.path[0] = sys.argv.pop(1);'
+    ' from kaldi_py.cli.launch import main; main()\' "$TESTS/.."'
 )
 
 

@@ -1,6 +1,7 @@
 """Every command gives on a GPU what it gives on the CPU, which other tests compare with Kaldi."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -44,3 +45,14 @@ def test_same_result_as_on_the_cpu(bench, target, name):
         assert np.linalg.norm(a - b) <= allowed, f"after {word}"
     assert wanted
     assert changed == bool(job.start)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("name", JOBS)
+def test_compute_sanitizer_is_clean(bench, name, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not on PATH.")
+    # Trying a GPU that is taken is an error of CUDA's interface, but none of ours.
+    options = f"--tool {tool} --target-processes all --report-api-errors no --error-exitcode 1"
+    bench.run(JOBS[name].command, "gpu", f"compute-sanitizer {options} --log-file /dev/stderr")

@@ -30,7 +30,7 @@ class Machine(threading.local):
     gpus = 1
     busy = ()
     memory = 1 << 34
-    used = 0
+    used = peak = 0
     counts = collections.Counter()  # noqa: RUF012
     """Maps (what happened, the place in the product that caused it) to how often."""
     lock = threading.RLock()
@@ -64,9 +64,14 @@ def reserve(size):
 def _account(size):
     with Machine.lock:
         Machine.used += size
+        Machine.peak = max(Machine.peak, Machine.used)
 
 
 _owners = weakref.WeakValueDictionary()
+
+
+def _owner(array):
+    return base if isinstance(base := getattr(array, "base", None), np.ndarray) else array
 
 
 def wrap(value):
@@ -78,7 +83,7 @@ def wrap(value):
     value = np.asarray(value)
     if value.dtype.kind not in "biuf":
         raise TypeError(f"Unsupported dtype {value.dtype}")
-    owner = value.base if isinstance(value.base, np.ndarray) else value
+    owner = _owner(value)
     if _owners.get(id(owner)) is not owner:
         (Machine.allocator or reserve)(owner.nbytes)
         _owners[id(owner)] = owner
@@ -118,8 +123,8 @@ def _apply(name, function, args, kwargs):
         count("waits")
     if name in _TRANSPOSED_RESULTS:
         result = tuple(map(np.asfortranarray, result))
-    is_view = isinstance(result, np.ndarray) and "out" not in kwargs and plain
-    if not (is_view and isinstance(plain[0], np.ndarray) and np.may_share_memory(result, plain[0])):
+    first = plain[0] if plain and "out" not in kwargs else None
+    if not (isinstance(first, np.ndarray) and _owner(result) is _owner(first)):
         count("operations")
     return kwargs["out"] if isinstance(kwargs.get("out"), ndarray) else wrap(result)
 

@@ -3,6 +3,7 @@
 
 #define __device__ static
 #define __global__
+#define __builtin_assume(condition)
 #define __syncthreads() barrier(__LINE__)
 
 struct Dim { unsigned x; };

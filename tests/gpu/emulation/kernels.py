@@ -11,7 +11,7 @@ from kaldi_py.backend.cuda_source import entry_name
 from kaldi_py.backend.kernel import Kernel
 
 # What CuPy adds for a RawKernel, apart from the folders of headers.
-_OPTIONS = ["--std=c++17", "-ftz=true", "--device-as-default-execution-space"]
+_OPTIONS = ["--std=c++17", "-ftz=true"]
 
 
 def kernel_files():

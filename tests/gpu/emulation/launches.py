@@ -5,7 +5,6 @@ import subprocess
 from dataclasses import dataclass
 
 import numpy as np
-
 from gpu.emulation.host_build import replay_program
 
 RESIDENT_BLOCKS = 4

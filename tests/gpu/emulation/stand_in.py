@@ -4,21 +4,23 @@ A RawKernel's CUDA C is compiled for the host and run with all its threads. A co
 has no effect until someone waits for it, so a missing wait gives wrong numbers.
 """
 
+import collections
 import ctypes
 import inspect
 import sys
+import threading
 import types
 from pathlib import Path
 
 import cupy as real
 import cupyx as real_x
 import numpy as np
-
-import kaldi_py.backend.cuda_source  # noqa: F401  The transpiler keeps the real CuPy.
 from gpu.emulation import arrays
 from gpu.emulation.arrays import Machine, count, machine, ndarray, unwrap
 from gpu.emulation.host_build import dtype_of, fiber_launcher, parameters
 from gpu.emulation.launches import Launch
+
+import kaldi_py.backend.cuda_source  # noqa: F401  The transpiler keeps the real CuPy.
 
 _DEVICES_UNAVAILABLE, _NO_DEVICE = 46, 100
 
@@ -53,7 +55,7 @@ def gemm(transa, transb, a, b, out=None, alpha=1.0, beta=0.0):
     assert transa == transb == "N" and a.ndim == b.ndim == 2 and a.size and b.size
     assert a.dtype == b.dtype == out.dtype and out.shape == (len(a), b.shape[1])
     a, b, result = unwrap((a, b, out))
-    alpha = unwrap(alpha) if isinstance(alpha, ndarray) else alpha
+    alpha, beta = unwrap((alpha, beta))
     count("operations")
     with np.errstate(all="ignore"):
         result[...] = a.dtype.type(alpha) * (a @ b) + a.dtype.type(beta) * result
@@ -62,34 +64,43 @@ def gemm(transa, transb, a, b, out=None, alpha=1.0, beta=0.0):
 
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        self.copies = []
+        self.stream, self.queued = None, 0
 
     def synchronize(self):
-        while self.copies:
-            self.copies.pop(0)()
+        self.stream.finish(self.queued)
 
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
-        self._null, self._copies, self._follows_computing = null, [], False
+        self._null, self._copies, self._finished = null, collections.deque(), 0
+        self._follow_computing = set()
 
     def queue(self, copy):
-        self._copies.append(copy)
+        with Machine.lock:
+            self._copies.append(copy)
+
+    def finish(self, queued):
+        with Machine.lock:
+            while self._finished < queued:
+                self._copies.popleft()()
+                self._finished += 1
 
     def write(self, target, source):
         if self._null:
             target[...] = source
             return
-        assert self._follows_computing, "the copy may overwrite memory that queued kernels read"
-        self._follows_computing = False
+        thread = threading.get_ident()
+        assert thread in self._follow_computing, "it may overwrite memory that queued kernels read"
+        self._follow_computing.remove(thread)
         self.queue(lambda: np.copyto(target, source))
 
     def record(self, event):
-        event.copies, self._copies = self._copies, []
+        with Machine.lock:
+            event.stream, event.queued = self, self._finished + len(self._copies)
         return event
 
     def wait_event(self, event):
-        self._follows_computing = True
+        self._follow_computing.add(threading.get_ident())
 
     def synchronize(self):
         count("waits", self._null)
