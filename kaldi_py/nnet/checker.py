@@ -106,9 +106,12 @@ class _Checker:
                 shared = [m for m in sources_of(operation) if self._memory[m] == memory]
                 _require(len(shared) == 1, f"m{number} overwrites what it reads")
         elif isinstance(operation, Pool):
-            begin, end, rows = operation.begin, operation.end, self._rows(operation.source)
+            begin, end, edges = operation.begin, operation.end, operation.edges
             fits = (
-                len(begin) == len(moments) and ((begin >= 0) & (begin < end) & (end <= rows)).all()
+                len(begin) == len(moments)
+                and (edges[0], edges[-1]) == (0, self._rows(operation.source))
+                and (np.diff(edges) > 0).all()
+                and ((begin >= 0) & (begin < end) & (end < len(edges))).all()
             )
             _require(fits, f"m{number} pools rows that do not exist")
         else:

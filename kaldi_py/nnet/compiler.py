@@ -152,7 +152,8 @@ class _Compiler:
             ordered, begin, end = plan.windows[name]
             pooled = self._columns(name, first.part, ordered, operations)
             source = self._new(f"{name}, sums", at, first.width, self._matrices[pooled].has_deriv)
-            operations.append(Pool(source, pooled, begin, end))
+            edges = union([begin, end])
+            operations.append(Pool(source, pooled, edges, *np.searchsorted(edges, [begin, end])))
         elif isinstance(first, Source) and name not in plan.reads:
             source = self._columns(name, first, at, operations)
         else:

@@ -80,10 +80,12 @@ class Gather:
 
 @dataclass(slots=True)
 class Pool:
-    """Target row r is the sum of the source's rows from begin[r] up to end[r]."""
+    """Target row r is the sum of the source's rows from edges[begin[r]] up to edges[end[r]]."""
 
     target: int
     source: int
+    edges: I64
+    """Increasing, from 0 to the number of the source's rows."""
     begin: I64
     end: I64
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32
 
-from kaldi_py.backend.arrays import F32, I32, Const, array_module
+from kaldi_py.backend.arrays import F32, F64, I32, I64, Const, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.computation import Pool, Span, Term
 
@@ -69,18 +69,21 @@ def add_term_deriv(term: Term, gathered: F32, deriv: F32, first: int, origin: in
 
 
 def pool(command: Pool, source: F32) -> F32:
-    xp = array_module(source)
-    sums = xp.zeros((len(source) + 1, source.shape[1]))
-    xp.cumsum(source, axis=0, dtype=np.float64, out=sums[1:])
+    xp, width = array_module(source), source.shape[1]
+    sums = xp.zeros((len(command.edges), width))
+    _sum_stretches(len(sums) - 1, command.edges, source, width, sums)
+    sums = xp.cumsum(sums, axis=0)
     return (sums[command.end] - sums[command.begin]).astype(np.float32)
 
 
 def pool_deriv(command: Pool, pooled: F32, rows: int) -> F32:
-    xp = array_module(pooled)
-    changes, pooled = xp.zeros((rows + 1, pooled.shape[1])), pooled.astype(np.float64)
+    xp, width = array_module(pooled), pooled.shape[1]
+    changes, pooled = xp.zeros((len(command.edges), width)), pooled.astype(np.float64)
     xp.add.at(changes, command.begin[: len(pooled)], pooled)
     xp.add.at(changes, command.end[: len(pooled)], -pooled)
-    return xp.cumsum(changes[:-1], axis=0).astype(np.float32)
+    deriv = xp.empty((rows, width), np.float32)
+    _fill_stretches(len(changes) - 1, command.edges, xp.cumsum(changes, axis=0), width, deriv)
+    return deriv
 
 
 def _clipped(span: Span, first: int, count: int, origin: int) -> tuple[int, int, int]:
@@ -153,3 +156,17 @@ def _add_by_index(
             origin, place = row * gathered_width + column, rows[first + row] * width + start
             for j in range(lane(), dim, lanes()):
                 deriv[place + j] += float32(scale) * gathered[origin + j]
+
+
+@kernel
+def _sum_stretches(stretch: int, edges: I64, source: F32, width: int, sums: F64) -> None:
+    for row in range(edges[stretch], edges[stretch + 1]):
+        for j in range(lane(), width, lanes()):
+            sums[(stretch + 1) * width + j] += source[row * width + j]
+
+
+@kernel
+def _fill_stretches(stretch: int, edges: I64, values: F64, width: int, target: F32) -> None:
+    for row in range(edges[stretch], edges[stretch + 1]):
+        for j in range(lane(), width, lanes()):
+            target[row * width + j] = float32(values[stretch * width + j])

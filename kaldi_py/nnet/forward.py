@@ -4,6 +4,7 @@ Utterances are batched, so that they share each compilation, each step of a recu
 pass over the weights. A batch runs as a stream of segments whose matrices fit the caches.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,9 @@ from kaldi_py.backend.arrays import F32, I64, to_host
 from kaldi_py.backend.device import CPU, Device, split_to_fit
 from kaldi_py.backend.pool import map_in_order
 from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.io.blocks import Blocks
 from kaldi_py.nnet import native_loop
+from kaldi_py.nnet.batches import batches
 from kaldi_py.nnet.chunks import Chunk, Chunking, cut
 from kaldi_py.nnet.computation import Request
 from kaldi_py.nnet.descriptors import Node
@@ -28,6 +31,8 @@ _SEGMENT_FLOATS = 1 << 21
 _GPU_FACTOR = 16
 _OUTPUT_FLOATS = 1 << 25
 """The most outputs that a batch of a recurrent network may hold back."""
+_LONG_OUTPUT = 1 << 24
+"""An output of more numbers than this is best written as it is computed."""
 _RECURRENT_SEQUENCES = 128
 _SHORTEST_SEGMENT = 48
 _CACHED_WEIGHTS = 1 << 16
@@ -122,32 +127,29 @@ class Forward:
 
     def map(self, utterances: Iterable[Utterance]) -> Iterator[tuple[str, F32]]:
         """Yield each key with its output on the host, in order."""
-        batches = self._batches(utterances)
+        groups = batches(utterances, self._checked_rows, self._is_full)
         if self._device.is_gpu:
-            results = (split_to_fit(self._compute, batch) for batch in batches)
+            results = (split_to_fit(self._compute, batch) for batch in groups)
             return (item for result in results for item in result)
-        return (item for result in map_in_order(self._compute, batches) for item in result)
+        return (item for result in map_in_order(self._compute, groups) for item in result)
+
+    def tables(self, utterances: Iterable[Utterance]) -> Iterator[tuple[str, Blocks]]:
+        """Like `map`, for a writer of `BLOCKS`. A long output is computed while it is written."""
+        longest = _LONG_OUTPUT // self._graph.nodes[self._output].dim
+        for is_long, run in itertools.groupby(utterances, lambda u: self.frames(u) > longest):
+            if is_long:
+                yield from ((u.key, Blocks(self.frames(u), self.blocks(u))) for u in run)
+            else:
+                yield from ((key, Blocks(len(y), [y])) for key, y in self.map(run))
 
     def blocks(self, utterance: Utterance) -> Iterator[F32]:
         """Yield the output a few rows at a time. Memory does not grow with the length."""
         self.check(utterance)
         return (block for _, _, block in self._pieces([utterance]))
 
-    def _batches(self, utterances: Iterable[Utterance]) -> Iterator[list[Utterance]]:
-        batch: list[Utterance] = []
-        rows = 0
-        try:
-            for utterance in utterances:
-                self.check(utterance)
-                batch.append(utterance)
-                rows += len(utterance.features)
-                if self._is_full(len(batch), rows):
-                    yield batch
-                    batch, rows = [], 0
-        except KaldiError:
-            yield from [batch] * bool(batch)
-            raise
-        yield from [batch] * bool(batch)
+    def _checked_rows(self, utterance: Utterance) -> int:
+        self.check(utterance)
+        return len(utterance.features)
 
     def _is_full(self, sequences: int, rows: int) -> bool:
         if self._shares_steps and sequences >= _RECURRENT_SEQUENCES and not self._device.is_gpu:

@@ -1,8 +1,7 @@
 """Runs a recurrence for inference on the CPU in one compiled call.
 
 A step of an LSTM on one utterance is a microsecond of arithmetic in each of some twenty commands,
-and Python would take ten times that to issue them. Here they become a table of instructions that
-work on one block of memory.
+and Python would take ten times that to issue them. Here they become a table of instructions.
 """
 
 from collections.abc import Iterable
@@ -12,8 +11,8 @@ import numpy as np
 from numpy import float32
 
 from kaldi_py.backend.arrays import F32, I32, I64, Const
-from kaldi_py.backend.foreign import link_blas, multiply
 from kaldi_py.backend.kernel import compiled
+from kaldi_py.backend.panels import aligned, link_blas, multiply
 from kaldi_py.nnet.components.activations import Sigmoid, Tanh
 from kaldi_py.nnet.components.gates import LstmCell, Product, cell_forward
 from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
@@ -24,20 +23,17 @@ from kaldi_py.nnet.computation import (
     Operation,
     Propagate,
     Span,
-    Store,
     Term,
-    operations_of,
 )
 from kaldi_py.nnet.descriptors import Node
 from kaldi_py.nnet.fused import Fused, finish_row
 
 _SET, _ADD, _MULTIPLY, _PRODUCT, _SCALE, _RECTIFY, _SIGMOID, _TANH, _CELL = range(9)
-_ALIGNMENT = 16
 _cell_row = cell_forward.function
 
 
 class _Columns(NamedTuple):
-    """Where row 0 starts in the memory, and how far it is to the next."""
+    """Where row 0 starts, and how far it is to the next."""
 
     start: int
     width: int
@@ -51,10 +47,9 @@ class _Instruction(NamedTuple):
     dim: int
     target: _Columns
     source: _Columns
-    extra: int = 0
-    """The place of the vectors, the address of the weights, or the place of a copy's indexes."""
-    rows: Span = Span(0, 0, 0)
-    """For a copy by range."""
+    extra: tuple[int, ...]
+    """Four numbers: the place of the vectors; or that of the panels, and their width; or for a
+    copy, where its indexes are in the tables, or -1 and its span."""
 
 
 _FIELDS = 13
@@ -77,50 +72,41 @@ def run_loop(loop: Loop, matrices: list[Matrix], values: dict[int, F32]) -> dict
 
 class _Program:
     def __init__(self, loop: Loop, matrices: list[Matrix], values: dict[int, F32]) -> None:
-        self._loop, self._matrices, self._values = loop, matrices, values
-        self._size = self._table_size = 0
-        self._given: list[tuple[int, F32]] = []
+        self._loop, self._matrices = loop, matrices
+        self._base = np.empty(1, np.float32)
+        """The place of every array is counted from here."""
+        self._alive: list[F32] = []
         self._tables: list[I32] = []
+        self._table_size = 0
         self._code: list[_Instruction] = []
         self._scales: dict[int, float] = {}
         self._cells, self._masked = 0, False
-        self._places: dict[int, int] = {}
+        self._made: dict[int, F32] = {}
         for stage in loop.stages:
             longest = int(np.diff(stage.starts).max())
             for target in (operation.target for operation in stage.operations):
-                rows = longest if matrices[target].in_step else len(matrices[target].indexes)
-                self._places[target] = self._reserve(rows * matrices[target].width)
+                matrix = matrices[target]
+                rows = longest if matrix.in_step else len(matrix.indexes)
+                self._made[target] = aligned(rows * matrix.width).reshape(rows, matrix.width)
+        self._values = values | self._made
         for stage in loop.stages:
             self._starts = self._table(stage.starts)
             for operation in stage.operations:
                 self._translate(operation)
 
     def run(self) -> dict[int, F32]:
-        memory = np.empty(self._size + _ALIGNMENT, np.float32)
-        memory = memory[-memory.ctypes.data // 4 % _ALIGNMENT :]
-        for place, values in self._given:
-            memory[place : place + values.size] = values.ravel()
-        code = np.array([(*i[:3], *i.target, *i.source, i.extra, *i.rows) for i in self._code])
-        scales = np.float32([self._scales.get(number, 1) for number in range(len(code))])
+        code = np.array([(*i[:3], *i.target, *i.source, *i.extra) for i in self._code], np.int64)
+        scales = np.array([self._scales.get(n, 1) for n in range(len(code))], np.float32)
         x, peepholes, y = np.empty((3, 5 * self._cells + 3), np.float32)
         _interpret(
             self._loop.steps, len(code), code, scales, np.concatenate(self._tables),
-            memory, memory.ctypes.data, self._cells, self._masked, x, peepholes, y,
+            self._base, self._base.ctypes.data, self._cells, self._masked, x, peepholes, y,
         )  # fmt: skip
-        stored = {}
-        for store in (op for op in operations_of(self._loop) if isinstance(op, Store)):
-            matrix, place = self._matrices[store.target], self._places[store.target]
-            size = len(matrix.indexes) * matrix.width
-            stored[store.target] = memory[place : place + size].reshape(-1, matrix.width)
-        return stored
+        return {m: values for m, values in self._made.items() if not self._matrices[m].in_step}
 
-    def _reserve(self, size: int) -> int:
-        place, self._size = self._size, self._size + size + -size % _ALIGNMENT
-        return place
-
-    def _give(self, values: F32) -> int:
-        self._given.append((self._reserve(values.size), values))
-        return self._given[-1][0]
+    def _place(self, values: F32) -> int:
+        self._alive.append(values := np.ascontiguousarray(values, np.float32))
+        return (values.ctypes.data - self._base.ctypes.data) // 4
 
     def _table(self, numbers: I32) -> int:
         self._tables.append(numbers)
@@ -128,25 +114,21 @@ class _Program:
         return self._table_size - len(numbers)
 
     def _columns(self, number: int, column: int = 0) -> _Columns:
-        if number not in self._places:
-            self._places[number] = self._give(self._values[number])
         matrix = self._matrices[number]
-        return _Columns(self._places[number] + column, matrix.width, matrix.in_step)
+        return _Columns(self._place(self._values[number]) + column, matrix.width, matrix.in_step)
 
-    def _emit(self, kind: int, dim: int, target: _Columns, source: _Columns, extra: int) -> None:
+    def _emit(self, kind: int, dim: int, target: _Columns, source: _Columns, *extra: int) -> None:
+        extra += (0,) * (4 - len(extra))
         self._code.append(_Instruction(kind, self._starts, dim, target, source, extra))
 
     def _copy(self, kind: int, number: int, term: Term) -> None:
         if term.matrix is None:
-            source = _Columns(self._give(np.ones(term.dim, np.float32)), 0)
+            source = _Columns(self._place(np.ones(term.dim)), 0)
         else:
             source = self._columns(term.matrix, term.start)
         self._scales[len(self._code)] = term.scale
-        by_range = isinstance(term.rows, Span)
-        indexes = -1 if by_range else self._table(term.rows)
-        self._emit(kind, term.dim, self._columns(number, term.column), source, indexes)
-        if by_range:
-            self._code[-1] = self._code[-1]._replace(rows=term.rows)
+        rows = (-1, *term.rows) if isinstance(term.rows, Span) else (self._table(term.rows),)
+        self._emit(kind, term.dim, self._columns(number, term.column), source, *rows)
 
     def _translate(self, operation: Operation) -> None:
         number, matrix = operation.target, self._matrices[operation.target]
@@ -159,21 +141,21 @@ class _Program:
             rows = Span(0, len(matrix.indexes), 0)
             self._copy(kind, number, Term(operation.source, start, matrix.width, 0, rows))
 
-        def apply(kind: int, extra: int = 0) -> None:
+        def apply(kind: int, *extra: int) -> None:
             source = self._columns(operation.source)
-            self._emit(kind, matrix.width, self._columns(number), source, extra)
+            self._emit(kind, matrix.width, self._columns(number), source, *extra)
 
         match operation.node.component if isinstance(operation, Propagate) else None:
-            case Fused(weights=weights, vectors=vectors, rectifies=rectifies):
+            case Fused(weights=weights, vectors=vectors, rectifies=rectifies) as fused:
                 if weights:
-                    apply(_PRODUCT, weights.values.ctypes.data)
+                    apply(_PRODUCT, self._place(fused.panels), fused.panels.shape[2])
                 else:
                     copy(_SET)
                 if vectors:
-                    apply(_RECTIFY if rectifies else _SCALE, self._give(vectors.values))
+                    apply(_RECTIFY if rectifies else _SCALE, self._place(vectors.values))
             case LstmCell(cells=cells, masked=masked, peepholes=peepholes):
                 self._cells, self._masked = cells, masked
-                apply(_CELL, self._give(peepholes.values))
+                apply(_CELL, self._place(peepholes.values))
             case Product(input_dim=width):
                 for start in range(0, width, matrix.width):
                     copy(_MULTIPLY if start else _SET, start)
@@ -225,9 +207,8 @@ def _interpret(
                         for j in range(dim):
                             memory[to + j] = float32(0)
             elif kind == _PRODUCT:
-                multiply(
-                    count, source_width, dim, address + 4 * source, extra, address + 4 * target
-                )
+                a, b, result = address + 4 * source, address + 4 * extra, address + 4 * target
+                multiply(count, source_width, dim, a, b, code[at + 10], result)
             elif kind == _SCALE:
                 for r in range(count):
                     finish_row(memory, target + r * dim, dim, memory, extra, 0)

@@ -10,7 +10,11 @@ from kaldi_py.nnet.descriptors import Descriptor, Node, Source
 from kaldi_py.nnet.indexes import MAX_EXTRA
 
 MAX_REACH = 1_000_000
-"""The most frames that offsets may add up to along a path, and the longest period."""
+"""The most frames that offsets may add up to along a path."""
+MAX_PERIOD = 1000
+"""The longest time after which the choices of Round and Switch repeat."""
+_MAX_PROBED = 10_000_000
+"""Finding the context tries the whole reach at each phase of the period."""
 
 
 class BadNode(KaldiError):
@@ -93,6 +97,8 @@ class Structure:
         """Moving a request by a multiple of this many frames changes nothing."""
         self.margin: dict[str, int] = {}
         """How many frames beyond its inputs a node can be computed, at most."""
+        self._longest = 0
+        self._x_reach: dict[str, int] = {}
         for group in self.groups:
             self._measure(group)
         timed = {link.node for links in self.links.values() for link in links if not link.fixes_t}
@@ -149,16 +155,20 @@ class Structure:
             (self.margin[link.node] + link.reach for link in links if link.node in self.margin),
             default=0,
         )
+        x_reach = max((self._x_reach.get(link.node, 0) + abs(link.x) for link in links), default=0)
         for node in group.nodes:
-            self.margin[node.name] = margin
+            self.margin[node.name], self._x_reach[node.name] = margin, x_reach
             for part in d.walk(*node.sources):
                 if isinstance(part, d.Round):
                     self.modulus = math.lcm(self.modulus, part.modulus)
                 elif isinstance(part, d.Switch):
                     self.modulus = math.lcm(self.modulus, len(part.parts))
-            if max(margin, self.modulus) > MAX_REACH:
-                raise BadNode(node.name, f"reaches over more than {MAX_REACH} frames")
-            if any(abs(link.x) > MAX_EXTRA for link in self.links[node.name]):
+            self._longest = max(self._longest, margin)
+            if self.modulus > MAX_PERIOD:
+                raise BadNode(node.name, f"makes the network's period over {MAX_PERIOD} frames")
+            if self._longest > (limit := min(MAX_REACH, _MAX_PROBED // self.modulus)):
+                raise BadNode(node.name, f"makes the network reach over more than {limit} frames")
+            if x_reach > MAX_EXTRA:
                 raise BadNode(node.name, f"moves the index x by more than {MAX_EXTRA}")
 
 

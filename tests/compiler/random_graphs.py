@@ -24,7 +24,8 @@ def affine(random, inputs, outputs):
 class GraphMaker:
     """Layers of DIM columns that read earlier layers in every way, and perhaps later ones."""
 
-    def __init__(self, seed, directions=(-1,), smooth=False, pools=True):
+    def __init__(self, seed, directions=(-1,), smooth=False, for_kaldi=False):
+        self.for_kaldi = for_kaldi
         self.random = random = np.random.default_rng(seed)
         self.graph = graph = Graph()
         self.sources = [graph.add_input("input", DIM)]
@@ -44,7 +45,7 @@ class GraphMaker:
                 )
             self.add_layer(name, parts, shared, smooth)
             self.sources.append(d.Source(name, 0, DIM))
-        if pools and random.random() < 0.3:
+        if not for_kaldi and random.random() < 0.3:
             first, step = int(random.integers(-4, 1)), int(random.integers(1, 3))
             window = d.WindowSum(self.sources[-1], first, int(random.integers(2, 5)), step)
             self.sources.append(graph.add("pool", None, window))
@@ -55,7 +56,7 @@ class GraphMaker:
         random, graph = self.random, self.graph
         width, kind = sum(part.width for part in parts), random.integers(4)
         if kind == 0 and width > DIM and len(parts) > 1 and parts[0].width == DIM:
-            graph.add(name, None, d.Sum((d.Scaled(parts[0], 0.5), parts[1])))
+            graph.add(name, None, d.Sum((self.scaled(parts[0], 0.5), parts[1])))
         elif kind == 1:
             wide = graph.add(f"{name}.affine", affine(random, width, 2 * DIM), *parts)
             wide = graph.add(f"{name}.tanh", Tanh(2 * DIM), wide)
@@ -64,6 +65,10 @@ class GraphMaker:
             layer = shared if width == DIM else affine(random, width, DIM)
             linear = graph.add(f"{name}.affine", layer, *parts)
             graph.add(name, (Tanh if smooth or kind == 2 else Relu)(DIM), linear)
+
+    def scaled(self, part, scale):
+        # Kaldi refuses a scale around most descriptors, and two scales on one node in a sum.
+        return part if self.for_kaldi else d.Scaled(part, scale)
 
     def earlier(self):
         return self.sources[self.random.integers(len(self.sources))]
@@ -101,7 +106,7 @@ class GraphMaker:
             case 3:
                 return d.Sum((self.part(depth - 1), d.Constant(0.25, DIM)))
             case 4:
-                return d.Scaled(self.part(depth - 1), -0.5)
+                return self.scaled(self.part(depth - 1), -0.5)
         return self.moved(self.earlier())
 
 

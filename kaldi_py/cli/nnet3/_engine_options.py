@@ -1,4 +1,4 @@
-"""Kaldi's options for tuning its compiler and allocator. Recipes pass them; none changes a result."""
+"""Kaldi's options for its compiler and allocator. Recipes pass them; none changes a result."""
 
 import functools
 from collections.abc import Callable
@@ -48,4 +48,12 @@ engine_options = without_effect(
         **{f"--optimization.{name}": True for name in _PASSES.split()},
     }
 )
+inference_options = without_effect(
+    {
+        "--optimization.min-deriv-time": -(2**31),
+        "--optimization.max-deriv-time": 2**31 - 1,
+        "--optimization.max-deriv-time-relative": 2**31 - 1,
+    }
+)
+"""For commands that find no derivatives."""
 cuda_options = without_effect({"--cuda-cache-memory": True, "--cuda-memory-proportion": 0.5})

@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import logging
 import math
 import time
@@ -16,9 +15,9 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.nnet3._engine_options import cuda_options, engine_options
+from kaldi_py.cli.nnet3._engine_options import cuda_options, engine_options, inference_options
 from kaldi_py.errors import BadItem, KaldiError
-from kaldi_py.io.blocks import BLOCKS, Blocks
+from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 from kaldi_py.nnet.chunks import Chunking, depends_on_chunks
@@ -32,8 +31,6 @@ log = logging.getLogger(__name__)
 _IVECTOR = "ivector"
 _KALDI_CHUNK = 50
 _MAX_UNCOVERED_FRAMES = 50
-_LONG_OUTPUT = 1 << 24
-"""An output of more numbers than this is written as it is computed."""
 _CONTEXT = click.IntRange(0, MAX_CONTEXT)
 _EDGE_CONTEXT = click.IntRange(max=MAX_CONTEXT)
 
@@ -78,6 +75,7 @@ _EDGE_CONTEXT = click.IntRange(max=MAX_CONTEXT)
 @click.argument("features_rspecifier")
 @click.argument("matrix_wspecifier")
 @engine_options
+@inference_options
 @cuda_options
 def main(
     acoustic_scale: float,
@@ -162,13 +160,8 @@ def main(
             source.speakers = stack.enter_context(RandomTable(utt2spk, WORDS))
         writer = stack.enter_context(TableWriter(matrix_wspecifier, BLOCKS))
         utterances = progress(_read(features_rspecifier, source, tally), "utterances")
-        for is_long, run in itertools.groupby(
-            utterances, lambda utterance: forward.frames(utterance) * width > _LONG_OUTPUT
-        ):
-            for utterance in run if is_long else ():
-                writer[utterance.key] = Blocks(forward.frames(utterance), forward.blocks(utterance))
-            for key, output in () if is_long else forward.map(run):
-                writer[key] = Blocks(len(output), [output])
+        for key, output in forward.tables(utterances):
+            writer[key] = output
     elapsed = time.monotonic() - start
     log.info(
         "Time taken %gs: real-time factor assuming 100 frames/sec is %g",
