@@ -6,6 +6,7 @@
 # The data folder is laid out as egs/digits/s5/data is: HCLG.fst, words.txt, silence.csl,
 # train/{feats.ark,ali.ark.gz,lat.ark.gz} and test/{feats.ark,text}. Each seed is another order of
 # the examples. Results that the work folder has already are kept, so a stopped run can go on.
+# Kaldi's decode-faster-mapped must be on PATH, or in $KALDI_BIN.
 # shellcheck source=/dev/null
 . "$(dirname -- "$0")/../steps/set_path.sh"
 # shellcheck source=egs/steps/common.sh
@@ -14,6 +15,7 @@ seeds=1:2:3 criteria=smbr:mmi num_epochs=4
 parse_options "seeds criteria num_epochs" 3 "$@"
 [[ $criteria =~ ^(smbr|mmi|smbr:mmi)$ ]] || die "--criteria is smbr, mmi or smbr:mmi."
 [[ $seeds =~ ^[0-9]+(:[0-9]+)*$ ]] || die "--seeds takes numbers with colons between them."
+PATH=$PATH${KALDI_BIN:+:$KALDI_BIN}
 need "${args[0]}" "${args[1]}"
 model=$(absolute "${args[0]}") data=$(absolute "${args[1]}")
 mkdir -p -- "${args[2]}" && CDPATH='' cd -- "${args[2]}"
@@ -37,11 +39,11 @@ variants=(
 score() {
   job "$2/decode.log" \
     nnet-am-compute --apply-log --divide-by-priors "$1" ark:data/test/feats.ark ark:- \| \
-    latgen-simple-mapped --beam=15 --lattice-beam=0.1 --acoustic-scale=0.1 --allow-partial \
-    "$1" data/HCLG.fst ark:- ark:- \| \
-    lattice-to-wer --lm-weights=10 --word-penalties=0 data/words.txt ark:- ark:data/test/text \
-    \> "$2/wer"
-  tail -n 1 "$2/wer" | cut -d' ' -f2 >"$2/result"
+    decode-faster-mapped --beam=15 --acoustic-scale=0.1 "$1" data/HCLG.fst ark:- "ark,t:$2/ids"
+  awk 'NR == FNR { word[$2] = $1; next } { for (i = 2; i <= NF; i++) $i = word[$i]; print }' \
+    data/words.txt "$2/ids" >"$2/text"
+  job "$2/wer.log" compute-wer --text ark:data/test/text "ark:$2/text"
+  awk '/^%WER/ { print $2 }' "$2/wer.log" >"$2/result"
 }
 
 # train <dir> <seed> <options>...

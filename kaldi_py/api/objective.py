@@ -12,7 +12,7 @@ from kaldi_py.backend.device import device_of
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.hmm.transitions import TransitionModel
 from kaldi_py.lattice.criteria import Criterion, check_length
-from kaldi_py.lattice.lattice import Lattice
+from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.lattice.options import CriterionOptions
 from kaldi_py.lattice.supervision import Supervision
 
@@ -66,7 +66,8 @@ class SequenceObjective:
         parts = []
         for number, (lattice, alignment) in enumerate(zip(lattices, alignments, strict=True)):
             try:
-                parts.append(self._criterion.admit(lattice, _as_alignment(alignment)))
+                given = _as_integers(alignment, "the alignment")
+                parts.append(self._criterion.admit(_checked(lattice), given))
             except BadItem as fault:
                 raise BadItem(f"Utterance {number} of the batch: {fault}.") from None
         supervision = self._criterion.combine(parts)
@@ -103,8 +104,27 @@ class SequenceObjective:
         return outcome.objectives, self._criterion.options.acoustic_scale * outcome.signal
 
 
-def _as_alignment(alignment: Any) -> I32:
-    given = np.asarray(alignment)
+def _checked(lattice: Lattice) -> Lattice:
+    """The kernels trust their indexes, and this lattice may have been built by hand."""
+    source, target, word, starts, tids = (
+        _as_integers(getattr(lattice, name), f"the lattice's `{name}`")
+        for name in ("source", "target", "word", "string_start", "tids")
+    )
+    costs = [np.asarray(cost, np.float32) for cost in (lattice.graph_cost, lattice.acoustic_cost)]
+    if any(array.shape != source.shape for array in (target, word, starts[1:], *costs)):
+        raise BadItem("the lattice's arrays disagree on the number of arcs")
+    if (np.diff(starts, prepend=0, append=len(tids)) < 0).any():
+        raise BadItem("the lattice's `string_start` does not rise from 0 to the length of `tids`")
+    highest = max(lattice.start, source.max(initial=END), target.max(initial=END))
+    if highest >= lattice.num_states or source.min(initial=0) < 0 or target.min(initial=0) < END:
+        raise BadItem("the lattice refers to a state that it lacks")
+    return Lattice(lattice.start, int(highest) + 1, source, target, word, *costs, starts, tids)
+
+
+def _as_integers(values: Any, name: str) -> I32:
+    given = np.asarray(values)
+    if given.ndim == 1 and given.dtype == np.int32:
+        return np.ascontiguousarray(given)
     if given.ndim != 1 or given.dtype.kind not in "iu" or (given.astype(np.int32) != given).any():
-        raise BadItem("the alignment is not a vector of transition-ids")
+        raise BadItem(f"{name} is not a vector of 32-bit integers")
     return given.astype(np.int32)

@@ -6,7 +6,6 @@ arguments, launches each kernel once for the whole batch, and copies nothing bac
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import ModuleType
 
 import numpy as np
 
@@ -136,7 +135,7 @@ class Criterion(Occupancy):
         if options.aligns or options.smoothing:
             graphs = PhoneGraphs(transitions, options.transition_scale, options.self_loop_scale)
             self._realigner, nodes = Realigner(graphs, options, self._label), graphs.nodes
-        self._tables: dict[ModuleType, _Tables] = {np: _Tables(accuracy, boost, nodes)}
+        self._tables = {np.__name__: _Tables(accuracy, boost, nodes)}
 
     def admit(self, lattice: Lattice, alignment: I32 | None = None) -> Supervision:
         batch, weight = self._weigh(lattice)
@@ -224,9 +223,9 @@ class Criterion(Occupancy):
         return self._label[alignment] if self._marks_reference else None
 
     def _tables_for(self, array: F64) -> _Tables:
-        if (xp := array_module(array)) not in self._tables:
-            self._tables[xp] = device_of(array).upload(self._tables[np])
-        return self._tables[xp]
+        if (library := array_module(array).__name__) not in self._tables:
+            self._tables[library] = device_of(array).upload(self._tables[np.__name__])
+        return self._tables[library]
 
     def _compare(self, supervision: Supervision, alignment: I32 | None) -> Supervision:
         """Add what depends on how the strings match the reference: accuracy and boost."""

@@ -9,9 +9,6 @@ from kaldi_py.backend.arrays import F64, I32, Const, array_module
 from kaldi_py.backend.kernel import barrier, kernel, lane, lanes
 from kaldi_py.lattice.schedule import Schedule
 
-TOLERANCE = 1e-8
-"""A larger `disagreement` means that the scores are too extreme for float64."""
-
 
 @dataclass(frozen=True)
 class Posteriors:

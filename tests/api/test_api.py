@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_inputs_that_do_not_fit_are_named(cases, objective):
     lattice, alignment, loglikes = cases[0].lattice(), cases[0].alignment, cases[0].loglikes
     with pytest.raises(api.BadItem, match="Utterance 1 of the batch: the lattice is empty"):
         objective.prepare([lattice, EMPTY], [alignment, alignment])
-    with pytest.raises(api.BadItem, match="not a vector of transition-ids"):
+    with pytest.raises(api.BadItem, match="alignment is not a vector of 32-bit integers"):
         objective.prepare([lattice], [alignment + 0.5])
     with pytest.raises(api.KaldiError, match="1 lattices and 0 alignments"):
         objective.prepare([lattice], [])
@@ -53,6 +54,32 @@ def test_inputs_that_do_not_fit_are_named(cases, objective):
             objective(wrong, batch)
     with pytest.raises(api.KaldiError, match="prepared by another"):
         api.SequenceObjective(cases[0].model, "mmi")(loglikes[None], batch)
+
+
+def test_a_lattice_built_by_hand_is_checked(cases, objective):
+    lattice, alignment, loglikes = cases[0].lattice(), cases[0].alignment, cases[0].loglikes
+    lists = {name: x.tolist() for name, x in vars(lattice).items() if isinstance(x, np.ndarray)}
+    values, _ = objective(
+        loglikes[None], objective.prepare([replace(lattice, **lists)], [alignment])
+    )
+    assert values[0] == pytest.approx(cases[0].expected()[0], abs=1e-5)
+    for cause, changes in [
+        ("state that it lacks", {"target": lattice.target + 1000}),
+        ("state that it lacks", {"source": lattice.source - 1}),
+        ("state that it lacks", {"start": lattice.num_states}),
+        ("number of arcs", {"graph_cost": lattice.graph_cost[1:]}),
+        ("does not rise", {"tids": lattice.tids[1:]}),
+    ]:
+        with pytest.raises(api.BadItem, match=cause):
+            objective.prepare([replace(lattice, **changes)], [alignment])
+
+
+def test_an_objective_can_be_sent_to_another_process(cases, objective):
+    batch = pickle.loads(pickle.dumps(objective)).prepare(
+        [cases[0].lattice()], [cases[0].alignment]
+    )
+    values, _ = objective(cases[0].loglikes[None], batch)
+    assert values[0] == pytest.approx(cases[0].expected()[0], abs=1e-5)
 
 
 def test_a_network_computes_what_kaldi_does(kaldi, tmp_path):

@@ -177,6 +177,8 @@ BAD = {
     "unequal": ("0 1 1 0,0,2_1_4\n0 1 1 0,0,2\n1\n", "unequal lengths"),
     "nan": ("0 1 1 nan,0,2_1_4\n1\n", "NaN"),
     "kaldis_nan": ("0 1 1 0,BadNumber,2_1_4\n1\n", "NaN"),
+    "enormous": ("0 1 1 1e30,0,2_1\n1 2 1 0,0,4\n1 2 1 1,0,3\n2\n", "too large"),
+    "cancelling": ("0 1 1 1e20,0,2\n1 2 1 -1e20,0,1\n2 1,0,4\n", "forward and backward"),
     "frameless": ("0\n", "no frames"),
     "negative": ("0 1 1 0,0,2_-1_4\n1\n", "transition-id -1"),
     "huge": ("0 1 1 0,0,2_2000000000_4\n1\n", "transition-id 2000000000"),

@@ -29,13 +29,14 @@ from kaldi_py.lattice.lattice import Lattice
 from kaldi_py.lattice.options import CriterionOptions
 from kaldi_py.lattice.signals import to_posteriors
 from kaldi_py.lattice.supervision import Supervision
-from kaldi_py.lattice.sweeps import TOLERANCE
 
 log = logging.getLogger(__name__)
 
 # A batch closes at this many transition-ids and scores. A CPU's should stay in its cache.
 _CPU_BATCH, _GPU_BATCH = 1 << 17, 1 << 23
 _ITEM_OVERHEAD = 1 << 10
+# Past either of these, float64 can no longer tell the paths' weights apart.
+_MAX_DISAGREEMENT, _MAX_TOTAL = 1e-6, 1e12
 _ENCODED: Codec[bytes] = Codec(lambda reader: reader.line(), Writer.write)
 
 common_options = options.together(
@@ -121,11 +122,6 @@ class PosteriorJob:
                     log.warning("Skipping %s: %s.", item.key, item.fault)
                     skipped += 1
                     continue
-                if item.disagreement > TOLERANCE:
-                    log.warning(
-                        "The forward and backward totals of %s differ by a relative %g.",
-                        *(item.key, item.disagreement),
-                    )
                 writer[item.key] = item.encoded
                 if likes:
                     likes[item.key] = item.sums["log_like"]
@@ -296,10 +292,22 @@ def _encode(batch: _Batch, binary: bool) -> list[_Item]:
     if batch.supervision:
         posteriors = to_posteriors(batch.supervision, batch.signal)
     for item, posterior in zip(batch.members, posteriors, strict=True):
-        if all(map(isfinite, item.sums.values())) and np.isfinite(posterior.weights).all():
+        item.fault = item.fault or _numerical_fault(item, posterior)
+        if not item.fault:
             pieces: list[bytes] = []
             write_posterior(Writer(pieces.append, binary), posterior)
             item.encoded = b"".join(pieces)
-        elif not item.fault:
-            item.fault = BadItem("the reference or every path has an infinite score")
     return batch.items
+
+
+def _numerical_fault(item: _Item, posterior: Posterior) -> BadItem | None:
+    if not (all(map(isfinite, item.sums.values())) and np.isfinite(posterior.weights).all()):
+        return BadItem("the reference or every path has an infinite score")
+    if abs(total := item.sums["log_like"]) > _MAX_TOTAL:
+        return BadItem(f"its total log-likelihood of {total:g} is too large to compute with")
+    if item.disagreement > _MAX_DISAGREEMENT:
+        return BadItem(
+            f"its forward and backward totals differ by a relative {item.disagreement:g}, "
+            "so its costs are too large to compute with"
+        )
+    return None
