@@ -20,7 +20,7 @@ T = TypeVar("T")
 SAMPLE_FRAMES = 2000
 _CLEAR_DROP = 0.02
 _STANDARD_ERRORS = 2
-_COLLAPSE_NATS = 1.0
+_COLLAPSE_NATS = 0.3
 
 
 class Sample(Generic[T]):

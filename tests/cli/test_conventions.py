@@ -85,3 +85,19 @@ def test_a_command_with_a_kaldi_name_takes_kaldis_options(kaldi, kaldi_bin):
     }
     assert len(missing) > 20
     assert not {name: flags for name, flags in missing.items() if flags}
+
+
+def test_the_command_reference_is_up_to_date(ours):
+    made = ours(f"PYTHONPATH='{ROOT}' python '{ROOT}/docs/make_commands.py'").text
+    assert made == (ROOT / "docs/commands.md").read_text()
+
+
+def test_links_between_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in slugs, f"{page.name} links to {name}#{anchor}"
