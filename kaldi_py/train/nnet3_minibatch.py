@@ -21,8 +21,8 @@ from kaldi_py.train.tally import Tally
 
 MAX_TIME = 1 << 30
 EARLIEST, LATEST = -(2**31), 2**31 - 1
-# With fewer products than this in an average node, threads mostly wait for the interpreter.
-_LEAST_PRODUCTS = 1 << 22
+# With fewer operations than this in an average node, threads mostly wait for the interpreter.
+_LEAST_WORK = 1 << 26
 
 
 @dataclass
@@ -132,7 +132,8 @@ class MinibatchMaker:
         self._compile = CachingCompiler(graph, device, None if device.is_gpu else read_in_place)
         # A step of a recurrence has too few rows to cut.
         self._threads = 1 if any(group.delays for group in graph.structure().groups) else threads
-        self._weights_per_node = sum(p.stored.size for p in graph.parameters()) / len(graph.nodes)
+        components = [node.component for node in graph.nodes.values() if node.component]
+        self._work_per_row = sum(c.operations_per_row() for c in components) / len(graph.nodes)
 
     def stream(
         self, examples: Iterable[tuple[str, Nnet3Example]], tally: Tally
@@ -154,8 +155,8 @@ class MinibatchMaker:
         if len(outputs) in (0, len(example)):
             raise BadItem(f"it has no {'input' if outputs else 'output'}")
         sequences = 1 + max(int(rows.indexes[:, 0].max()) for rows in outputs)
-        products = self._weights_per_node * max(len(rows.indexes) for rows in example.values())
-        worth = int(products // _LEAST_PRODUCTS)
+        work = self._work_per_row * max(len(rows.indexes) for rows in example.values())
+        worth = int(work // _LEAST_WORK)
         shares = [self._share(part) for part in _cut(example, sequences, min(worth, self._threads))]
         frames = max(len(rows.indexes) for rows in outputs)
         return Minibatch(key, shares, sequences, frames, is_large=worth > 1)

@@ -87,7 +87,9 @@ class Nnet3Trainer:
         for minibatch in self.cluster.in_step(minibatches, lambda m: m.num_frames, self.parameters):
             if self._done and self._done % self.options.print_interval == 0:
                 self._log_recent()
-            threads = self._team.alone() if len(minibatch.shares) > 1 else contextlib.nullcontext()
+            # The BLAS library's threads pay only for a large minibatch that could not be cut.
+            is_uncut = minibatch.is_large and len(minibatch.shares) == 1
+            threads = contextlib.nullcontext() if is_uncut else self._team.alone()
             try:
                 with np.errstate(all="ignore"), threads:
                     self.step(minibatch)

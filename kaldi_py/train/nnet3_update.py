@@ -92,9 +92,13 @@ def _stacked(blocks: Blocks) -> Rows:
     return rows
 
 
+def _parts(rows: "Rows | SplicedRows") -> list[Rows]:
+    """Return the matrices that stand side by side in it."""
+    return rows.parts if isinstance(rows, SplicedRows) else [rows]
+
+
 def _energy(blocks: Blocks) -> Array:
-    parts = (p for rows in blocks for p in (rows.parts if isinstance(rows, SplicedRows) else [rows]))
-    first, *others = (squared_row_norms(part).sum() for part in parts)
+    first, *others = (squared_row_norms(part).sum() for rows in blocks for part in _parts(rows))
     return sum(others, first)
 
 
@@ -128,7 +132,7 @@ class _NaturalGradient:
 def _gradient(inputs: Blocks, derivs: Blocks, total: F32 | None = None) -> F32:
     if total is None:
         shape = derivs[0].shape[1], inputs[0].shape[1]
-        total = (np if isinstance(inputs[0], SplicedRows) else array_module(inputs[0])).zeros(shape, np.float32)
+        total = array_module(_parts(inputs[0])[0]).zeros(shape, np.float32)
     for x, deriv in zip(inputs, derivs, strict=True):
         for part, columns in x.with_columns(total) if isinstance(x, SplicedRows) else [(x, total)]:
             add_transposed_product(columns, deriv, part)

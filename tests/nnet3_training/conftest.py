@@ -5,7 +5,8 @@ from support import Shell
 
 
 def layer(name, kind, source):
-    return f"component name={name} type={kind}\ncomponent-node name={name} component={name} input={source}\n"
+    node = f"component-node name={name} component={name} input={source}"
+    return f"component name={name} type={kind}\n{node}\n"
 
 
 def output(source, dim, name="output"):
@@ -74,8 +75,8 @@ CONFIGS = {
     + layer("a", "NaturalGradientAffineComponent input-dim=39 output-dim=512", SPLICED)
     + layer("a.tanh", "TanhComponent dim=512", "a")
     + layer("a.norm", "BatchNormComponent dim=512", "a.tanh")
-    + layer("b", f"{TDNN} input-dim=512 output-dim=128 use-bias=false time-offsets=-3,0", "a.norm")
-    + layer("c", f"{TDNN} input-dim=128 output-dim=512 time-offsets=0,3", "b")
+    + layer("b", f"{TDNN} input-dim=512 output-dim=256 use-bias=false time-offsets=-3,0", "a.norm")
+    + layer("c", f"{TDNN} input-dim=256 output-dim=512 time-offsets=0,3", "b")
     + layer("c.norm", "BatchNormComponent dim=512 block-dim=128", "c")
     + output("Sum(Scale(0.66, a.norm), c.norm)", 512),
     "factored": INPUT
@@ -94,10 +95,11 @@ def made(tmp_path_factory, kaldi_bin):
         (folder / f"{name}.config").write_text(config)
         kaldi(f"nnet3-init {name}.config - | nnet3-copy --learning-rate=0.002 - {name}.raw")
     kaldi("""
-        ali-to-pdf $D/final.mdl "ark:gunzip -c $D/test/ali.ark.gz |" ark:- | ali-to-post ark:- ark:post
+        ali-to-pdf $D/final.mdl "ark:gunzip -c $D/test/ali.ark.gz |" ark:- |
+            ali-to-post ark:- ark:post
         nnet3-get-egs --num-pdfs=200 --left-context=9 --right-context=5 --num-frames=8 \
             ark:$D/test/feats.ark ark:post ark:- | nnet3-subset-egs --n=328 ark:- ark:1.egs
         nnet3-merge-egs --minibatch-size=1:16 ark:1.egs ark:16.egs
-        nnet3-merge-egs --minibatch-size=1:25 ark:1.egs ark:25.egs
+        nnet3-merge-egs --minibatch-size=1:55 "ark:cat 1.egs 1.egs |" ark:55.egs
     """)
     return folder

@@ -61,9 +61,9 @@ def test_parameters_change_as_in_kaldi(ours, kaldi, made, net, options):
 
 @pytest.mark.parametrize("options", ["", "--backstitch-training-scale=0.3"])
 def test_threads_share_minibatches_of_even_and_odd_sizes(ours, kaldi, made, options):
-    assert_same_training(ours, kaldi, made / "wide.raw", f"ark:{made}/25.egs", options, threads=2)
+    assert_same_training(ours, kaldi, made / "wide.raw", f"ark:{made}/55.egs", options, threads=2)
     if not options:  # The threads' batch-norm statistics add up to Kaldi's.
-        command = f"nnet3-compute-prob {{}}.raw ark:{made}/25.egs"
+        command = f"nnet3-compute-prob {{}}.raw ark:{made}/55.egs"
         mine = ours("OPENBLAS_NUM_THREADS=2 " + command.format("ours")).log
         assert_same_log(mine, kaldi(command.format("kaldi")).log, "Overall log", 1e-3)
 
@@ -106,7 +106,8 @@ def test_ivectors_dense_targets_and_two_objectives(ours, kaldi, tmp_path, form):
         input-node name=input dim=3
         input-node name=ivector dim=2
         component name=a type=NaturalGradientAffineComponent input-dim=8 output-dim=4
-        component-node name=a component=a input=Append(input, Offset(input, 1), ReplaceIndex(ivector, t, 0))
+        component-node name=a component=a \
+            input=Append(input, Offset(input, 1), ReplaceIndex(ivector, t, 0))
         component name=b type=LogSoftmaxComponent dim=4
         component-node name=b component=b input=a
         output-node name=output input=b

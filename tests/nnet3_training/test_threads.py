@@ -15,7 +15,7 @@ from kaldi_py.train.tally import Tally
 
 @pytest.fixture
 def example(made):
-    return next(read_table(f"ark:{made}/25.egs", NNET3_EXAMPLE))[1]
+    return next(read_table(f"ark:{made}/55.egs", NNET3_EXAMPLE))[1]
 
 
 def shares(path, example):

@@ -7,14 +7,14 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.nnet3._engine_options import engine_options, without_effect
+from kaldi_py.cli.nnet3._engine_options import engine_options, inference_options, without_effect
 from kaldi_py.io.tables import read_table
 from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.train.nnet3_diagnostics import diagnose
 from kaldi_py.train.nnet3_examples import NNET3_EXAMPLE
-from kaldi_py.train.nnet3_minibatch import EARLIEST, LATEST, MinibatchMaker, Score
+from kaldi_py.train.nnet3_minibatch import MinibatchMaker, Score
 from kaldi_py.train.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,8 @@ _ORIGIN = {"origin": "PrintTotalStats():nnet-diagnostics.cc:1"}
 @options.use_gpu("no")
 @click.argument("raw_model_in")
 @click.argument("training_examples_in")
-@without_effect(
-    {
-        "--collapse-model": True,
-        "--optimization.min-deriv-time": EARLIEST,
-        "--optimization.max-deriv-time": LATEST,
-        "--optimization.max-deriv-time-relative": LATEST,
-    }
-)
+@without_effect({"--collapse-model": True})
+@inference_options
 @engine_options
 def main(
     raw_model_in: str,
