@@ -90,7 +90,8 @@ def test_the_gradient_is_the_slope_of_kaldis_objective(ours, kaldi, tmp_path):
     norm, accuracies = np.linalg.norm(gradient), []
     for shift in 0.01, -0.01:
         model = read_model(str(tmp_path / "0.mdl"))
-        model.network.components["a1"].fields["LinearParams"] += shift * gradient / norm
+        fields = model.network.components["a1"].fields
+        fields["LinearParams"] = fields["LinearParams"] + shift * gradient / norm
         model.write(str(tmp_path / "moved.mdl"), binary=True)
         accuracies.append(expected_accuracy(kaldi, "moved.mdl"))
     # As in Kaldi, the gradient leaves out the acoustic scale.

@@ -104,8 +104,8 @@ def two_cores(name: str, inputs: Sequence[Input], script: str) -> Job:
 
 
 def compute(title: str, model: Input) -> Job:
-    script = f'"$BIN/nnet3-compute" --use-gpu=no {model.name} "ark:$DATA/feats.ark" ark:/dev/null'
-    return two_cores(f"nnet3-compute, {title}", [model], script)
+    script = f'"$BIN/nnet3-compute" --use-gpu=no {model.name} ark:{THIRD.name} ark:/dev/null'
+    return two_cores(f"nnet3-compute, {title}", [model, THIRD], script)
 
 
 def train(title: str, model: Input) -> Job:
@@ -113,10 +113,16 @@ def train(title: str, model: Input) -> Job:
     return two_cores(f"nnet3-train, {title}", [model, TARGETS, EXAMPLES], script)
 
 
+THIRD = Input(
+    "third_of_feats.ark",
+    """"$BIN/feat-to-len" "ark:$DATA/feats.ark" ark,t:- | awk 'NR % 3 == 1' |"""
+    ' "$BIN/subset-feats" --include=- "ark:$DATA/feats.ark" "ark:$OUT"',
+)
 EXAMPLES = Input(
     "nnet3_components.egs",
     f'"$BIN/nnet3-get-egs" --num-pdfs={PDFS} --left-context=12 --right-context=12 --num-frames=40'
-    ' "ark:$DATA/feats.ark" ark:pdf.post ark:- | "$BIN/nnet3-subset-egs" --n=384 ark:- ark:- |'
+    ' "ark:$DATA/feats.ark" ark:pdf.post ark:- |'
+    ' "$BIN/nnet3-copy-egs" --keep-proportion=0.15 ark:- ark:- |'
     ' "$BIN/nnet3-merge-egs" --minibatch-size=32 ark:- "ark:$OUT"',
 )
 NETWORKS = {"CNN-TDNN": network("cnn", cnn_tdnn()), "three LSTMs": network("lstms", lstm())}
@@ -128,8 +134,8 @@ JOBS = [
     *(row(title, model) for title, model in NETWORKS.items() for row in (compute, train)),
     two_cores(
         "nnet3-xvector-compute",
-        [XVECTOR],
-        f'"$BIN/nnet3-xvector-compute" {XVECTOR.name} "ark:$DATA/feats.ark" "ark:$OUT"',
+        [XVECTOR, THIRD],
+        f'"$BIN/nnet3-xvector-compute" {XVECTOR.name} ark:{THIRD.name} "ark:$OUT"',
     ),
     tool("nnet3-init", [], '"$DATA/tdnnf.config" "$OUT"'),
     tool("nnet3-info", [MODEL], "tdnnf.raw"),

@@ -9,7 +9,12 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.nnet3._engine_options import cuda_options, engine_options, without_effect
+from kaldi_py.cli.nnet3._engine_options import (
+    cuda_options,
+    engine_options,
+    inference_options,
+    without_effect,
+)
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.tables import TableWriter, read_table
@@ -33,9 +38,6 @@ _UNUSED = {
     "--extra-right-context-final": -1,
     "--frame-subsampling-factor": 1,
     "--frames-per-chunk": 50,
-    "--optimization.max-deriv-time": 2**31 - 1,
-    "--optimization.max-deriv-time-relative": 2**31 - 1,
-    "--optimization.min-deriv-time": -(2**31),
     "--use-shortcut": True,
 }
 
@@ -56,6 +58,7 @@ _UNUSED = {
 @click.argument("features_rspecifier")
 @click.argument("vector_wspecifier")
 @engine_options
+@inference_options
 @cuda_options
 @without_effect(_UNUSED)
 def main(

@@ -69,9 +69,10 @@ class Convolution(Component):
     def _patches(self, x: F32) -> F32:
         """Each ends in a 1, for the bias."""
         taps = self.taps.values
-        shape = len(x) * len(taps), self.weights.stored.shape[1]
+        count, size = taps.shape
+        shape = len(x) * count, self.weights.stored.shape[1]
         patches = array_module(x).empty(shape, np.float32)
-        _unfold(len(patches), x, self.input_dim, taps, *taps.shape, self.channels, patches)
+        _unfold(len(patches), x, self.input_dim, taps, count, size, self.channels, patches)
         return patches
 
 

@@ -181,7 +181,7 @@ def _moved(descriptor: Descriptor, move: Callable[[Descriptor], Descriptor]) -> 
 
 def _offset(descriptor: Descriptor, t: int, x: int) -> Descriptor:
     if isinstance(descriptor, Offset):
-        descriptor, t, x = descriptor.part, t + descriptor.t, x + descriptor.x
+        t, x, descriptor = t + descriptor.t, x + descriptor.x, descriptor.part
     if abs(t) > MAX_CONTEXT or abs(x) > MAX_EXTRA:
         raise BadRecord(f"offsets add up to more than {MAX_CONTEXT} in t or {MAX_EXTRA} in x")
     return Offset(descriptor, t, x) if t or x else descriptor
