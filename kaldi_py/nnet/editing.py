@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,12 +49,12 @@ def _first_difference(first: Document, other: Document) -> tuple[str, object, ob
     )
 
 
-def _shape(tag: str, value: object, is_weight: bool) -> str | None:
+def _shape(tag: str, value: Any, is_weight: bool) -> str | None:
     """Return what a field says about its component's structure; empty statistics say nothing."""
     if tag in _SHAPE_FIELDS or (isinstance(value, np.ndarray) and value.dtype.kind == "i"):
         return np.array2string(np.asarray(value), threshold=1 << 30, max_line_width=1 << 30)
     if is_weight or (isinstance(value, np.ndarray) and value.size):
-        return " x ".join(map(str, np.shape(value)))  # type: ignore[arg-type]
+        return " x ".join(map(str, np.shape(value)))
     return None
 
 
