@@ -207,10 +207,11 @@ class Reader:
     def parse(self, words: Sequence[str] | Sequence[bytes], dtype: type) -> np.ndarray:
         """Turn words into numbers, naming the first one that is no such number."""
         try:
-            return np.array(words, dtype)
-        except (ValueError, OverflowError):
+            with np.errstate(over="raise"):
+                return np.array(words, dtype)
+        except (ValueError, OverflowError, FloatingPointError):
             if len(words) == 1:
-                kind = "an integer" if np.dtype(dtype).kind == "i" else "a number"
+                kind = "an integer" if np.dtype(dtype).kind == "i" else "a number in range"
                 raise self.error(f"expected {kind}, but found {quote(words[0])}") from None
         half = len(words) // 2
         return np.concatenate([self.parse(words[:half], dtype), self.parse(words[half:], dtype)])
