@@ -77,7 +77,8 @@ def test_nested_files_are_found_here_first_and_come_before_protos(init):
     }
     text = (
         "\ufeff<NnetProto>\r\n\r\n<parallelcomponent>\t<InputDim> 4 <OutputDim> 4 "
-        "<NestedNnetProto> x </NestedNnetProto> <NestedNnetFilename> y </NestedNnetFilename>\r\n</NnetProto>"
+        "<NestedNnetProto> x </NestedNnetProto> <NestedNnetFilename> y </NestedNnetFilename>"
+        "\r\n</NnetProto>"
     )
     net = init(text, "in a folder/a", **files)
     assert [record.type for _, record in net.records()] == ["ParallelComponent", "Sigmoid", "Tanh"]
