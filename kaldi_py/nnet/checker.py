@@ -95,8 +95,8 @@ class _Checker:
     def _operation(self, operation: Operation, moments: I64, step_size: int = 0) -> None:
         """Check an operation that writes each row of its target at the given moment."""
         number, target = operation.target, self._matrices[operation.target]
-        for source in sources_of(operation):
-            _require(self._is_intact(source), f"m{number} reads m{source}, which is not there")
+        for read in sources_of(operation):
+            _require(self._is_intact(read), f"m{number} reads m{read}, which is not there")
         memory, overwrites = number, False
         if isinstance(operation, Gather):
             self._gather(operation, moments, step_size)

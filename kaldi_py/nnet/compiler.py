@@ -214,7 +214,7 @@ class _Compiler:
                 term.has_deriv = False
         width = max(read.column + read.dim for read in reads)
         deriv = any(term.has_deriv for term in terms)
-        target = self._new(f"{user}, input", at, width, deriv, self._starts is not None)
+        target = self._new(f"gathered for {user}", at, width, deriv, self._starts is not None)
         operations.append(Gather(target, terms))
         return target
 
@@ -241,7 +241,7 @@ class _Compiler:
             if missing:
                 self._plan.require_computable()
                 raise KaldiError(f"The request lacks rows of {name} that the network needs.")
-        terms = []
+        terms: list[Term] = []
         for matrix, places in parts:
             deriv = matrix is not None and read.has_deriv and self._matrices[matrix].has_deriv
             how = read.scale, read.add or bool(terms), read.repeats, deriv
@@ -274,7 +274,8 @@ class _Compiler:
     def _nearest(self, name: str, matrix: int, places: Span | I32) -> int:
         """In a loop, read what an earlier stage has just made, if it is the same rows."""
         if (
-            name in self._in_step
+            self._starts is not None
+            and name in self._in_step
             and matrix == self._whole[name]
             and isinstance(places, Span)
             and places == (0, len(self._plan.rows[name]), 0)

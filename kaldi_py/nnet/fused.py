@@ -51,9 +51,9 @@ class Fused(Component):
             x, panels = np.ascontiguousarray(x, np.float32), self.panels
             y = aligned(len(x) * self.output_dim).reshape(len(x), self.output_dim)
             _multiply_and_finish(
-                *x.shape, self.output_dim, x.ctypes.data, panels.ctypes.data, panels.shape[2],
-                y.ctypes.data, y, self.vectors.values if self.vectors else y,
-                bool(self.vectors), self.rectifies,
+                len(x), self.input_dim, self.output_dim,
+                x.ctypes.data, panels.ctypes.data, panels.shape[2], y.ctypes.data,
+                y, self.vectors.values if self.vectors else y, bool(self.vectors), self.rectifies,
             )  # fmt: skip
             return y
         if self.weights:

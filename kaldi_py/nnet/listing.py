@@ -18,6 +18,7 @@ from kaldi_py.nnet.computation import (
     Release,
     Span,
     Term,
+    operations_of,
 )
 from kaldi_py.nnet.descriptors import Source, walk
 from kaldi_py.nnet.graph import Graph
@@ -31,7 +32,9 @@ def describe_computation(computation: Computation) -> Iterator[str]:
     """Yield lines: what each matrix holds, then the commands. m3 is a matrix, d3 its derivative."""
     matrices = computation.matrices
     yield "# Matrices"
-    for number, matrix in enumerate(matrices):
+    made = {op.target for command in computation.forward for op in operations_of(command)}
+    for number in sorted({*made, *computation.inputs.values(), *computation.carried.values()}):
+        matrix = matrices[number]
         parts = ("n", sequence_of), ("t", time_of), ("x", extra_of)
         rows = " ".join(f"{name}={_values(part(matrix.indexes))}" for name, part in parts)
         notes = ", one step at a time" * matrix.in_step + ", with a derivative" * matrix.has_deriv

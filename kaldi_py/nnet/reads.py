@@ -89,7 +89,7 @@ class Evaluator:
             case d.Append(parts):
                 column = way.column
                 for inner in parts:
-                    yield from self._reads(inner, Read(*way[:2], column, *way[3:]), choose)
+                    yield from self._reads(inner, way._replace(column=column), choose)
                     column += inner.width
             case d.Constant(value, width):
                 yield way._replace(scale=way.scale * value, dim=width, has_deriv=False)

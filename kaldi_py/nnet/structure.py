@@ -187,10 +187,10 @@ def _resolve_aliases(nodes: dict[str, Node]) -> dict[str, Source]:
     links = {name: [Link(aliases[name].node)] if name in aliases else [] for name in nodes}
     for names in _strong_components(links):
         name = names[0]
-        if not (source := aliases.get(name)):
+        if not (alias := aliases.get(name)):
             columns[name] = Source(name, 0, nodes[name].dim)
-        elif before := columns.get(source.node):
-            columns[name] = Source(before.node, before.start + source.start, source.dim)
+        elif before := columns.get(alias.node):
+            columns[name] = Source(before.node, before.start + alias.start, alias.dim)
         else:
             raise _no_delay(names)
     return columns

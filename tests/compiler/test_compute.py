@@ -46,7 +46,7 @@ def test_the_default_is_the_whole_utterance(arguments, linked, ours, kaldi):
         "--frames-per-chunk=1 rnn.raw",
         "--frames-per-chunk=20 first_frame.raw",
         "--extra-left-context=7 rnn.raw",
-        f"--frames-per-chunk=20 --frame-subsampling-factor=3 --extra-left-context=9 {EDGES} rnn.raw",
+        f"--frames-per-chunk=8 --frame-subsampling-factor=3 --extra-left-context=9 {EDGES} rnn.raw",
         f"--frames-per-chunk=17 --extra-left-context=4 --extra-right-context=5 {EDGES} two_way.raw",
         "--ivectors=ark:vectors.ark ivector.raw",
         f"{ONLINE} ivector.raw",

@@ -8,11 +8,17 @@ TDNNF = Input("tdnnf.raw", '"$BIN/nnet3-init" --srand=1 "$DATA/tdnnf.config" "$O
 FEATURES = '"ark:$DATA/feats.ark"'
 TEXT = Input("feats.txt", f'"$BIN/copy-feats" {FEATURES} "ark,t:$OUT"')
 SCP = Input("nnet3_feats.scp", f'"$BIN/copy-feats" {FEATURES} "ark,scp:nnet3_feats.ark,$OUT"')
-JOINED = Input(
-    "joined_feats.ark",
-    """{ echo 'all ['; grep -v '\\[' feats.txt | tr -d ']'; echo ']'; } |"""
-    ' "$BIN/copy-feats" ark:- "ark:$OUT"',
-)
+QUARTER = Input("nnet3_quarter.scp", f"""awk 'NR % 4 == 1' {SCP.name} >"$OUT" """)
+
+
+def joined(name: str, rspecifier: str) -> Input:
+    """All the frames as one utterance."""
+    rows = f""""$BIN/copy-feats" {rspecifier} ark,t:- | grep -v '\\[' | tr -d ']'"""
+    return Input(name, f"""(echo 'all ['; {rows}; echo ']') | "$BIN/copy-feats" ark:- ark:$OUT""")
+
+
+JOINED = joined("joined_feats.ark", FEATURES)
+START = joined("joined_quarter.ark", f"scp:{QUARTER.name}")
 SHORT = Input(
     "short_feats.ark",
     """grep -v '\\[' feats.txt | tr -d ']' | awk 'NR % 20 == 1 { printf "u%07d [\\n", NR }"""
@@ -66,11 +72,11 @@ def job(name: str, inputs: Sequence[Input], features: str = FEATURES, options: s
     script = (
         f'"$BIN/nnet3-compute" --use-gpu=no {options} {inputs[0].name} {features} ark:/dev/null'
     )
-    threads = 1 if inputs[0] is SMALL else 2
+    threads = (1,) if inputs[0] is SMALL else (1, 2)
     return Job(
         name=f"nnet3-compute, {name}",
         inputs=inputs,
-        kaldi={f"{threads} BLAS thread{'s' * (threads > 1)}": Command(script, threads)},
+        kaldi={f"{n} BLAS thread{'s' * (n > 1)}": Command(script, n) for n in threads},
         ours=Command(script),
         cores=2,
     )
@@ -79,12 +85,12 @@ def job(name: str, inputs: Sequence[Input], features: str = FEATURES, options: s
 JOBS = [
     job("TDNN-F", [TDNNF]),
     job("TDNN-F, every third frame", [TDNNF], options="--frame-subsampling-factor=3"),
-    job("TDNN-F, one long utterance", [TDNNF, TEXT, JOINED], f"ark:{JOINED.name}"),
-    job("TDNN-LSTM", [LARGE]),
-    job("TDNN-LSTM, one long utterance", [LARGE, TEXT, JOINED], f"ark:{JOINED.name}"),
+    job("TDNN-F, one long utterance", [TDNNF, JOINED], f"ark:{JOINED.name}"),
+    job("TDNN-LSTM", [LARGE, SCP, QUARTER], f"scp:{QUARTER.name}"),
+    job("TDNN-LSTM, one long utterance", [LARGE, SCP, QUARTER, START], f"ark:{START.name}"),
     job("small TDNN-LSTM", [SMALL]),
     job("small TDNN-LSTM, in chunks", [SMALL], options="--extra-left-context=40"),
-    job("small TDNN-LSTM, one long utterance", [SMALL, TEXT, JOINED], f"ark:{JOINED.name}"),
+    job("small TDNN-LSTM, one long utterance", [SMALL, JOINED], f"ark:{JOINED.name}"),
     job("small TDNN-LSTM, 20-frame utterances", [SMALL, TEXT, SHORT], f"ark:{SHORT.name}"),
     job("small TDNN-LSTM, text", [SMALL, TEXT], f"ark:{TEXT.name}"),
     job("small TDNN-LSTM, scp", [SMALL, SCP], f"scp:{SCP.name}"),

@@ -109,7 +109,7 @@ def main(
         }
         request = Request(
             inputs,
-            dict.fromkeys(outputs, at(begin, end, stride)),
+            {name: at(begin, end, stride) for name in outputs},
             np.full(sequences, length),
             parameter_derivs=derivatives in ("parameters", "all"),
             input_derivs=frozenset(inputs if derivatives in ("inputs", "all") else ()),
