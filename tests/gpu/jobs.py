@@ -4,7 +4,7 @@ A command has $USE for its --use-gpu option, reads what make_inputs.py wrote, an
 $OUT.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Job:
     command: str
     start: str = ""
     """For a trainer, the model that it starts from, as text."""
+    tolerance: float = 5e-3
+    """The error allowed in each of a trained model's matrices, relative to its change."""
 
 
 def _trainer(command, model, before="", after=""):
@@ -36,6 +38,11 @@ def _nnet1_sequences(command):
 
 def _nnet3(name, options=""):
     return _trainer(f"nnet3-train {options}", f"{name}.raw", after=f"ark:{name}.egs")
+
+
+def _sensitive(job):
+    """Natural gradient on a few rows magnifies rounding: two BLAS kernels differ by 1% here."""
+    return replace(job, tolerance=0.05)
 
 
 _PRIORS = '--class-frame-counts="$D/pdf.counts"'
@@ -64,8 +71,8 @@ JOBS = {
     "nnet1 MMI, re-aligned": _nnet1_sequences(f"nnet-train-mmi-sequential --boost=0.1 {_CNTK}"),
     "nnet1 sMBR": _nnet1_sequences("nnet-train-mpe-sequential --do-smbr"),
     "nnet1 forward": Job(f"nnet-forward $USE --apply-log {_PRIORS} dnn.nnet {_FORWARD}"),
-    "nnet3 TDNN-F": _nnet3("tdnnf", "--backstitch-training-scale=0.3"),
-    "nnet3 CNN": _nnet3("cnn", "--momentum=0.5"),
+    "nnet3 TDNN-F": _sensitive(_nnet3("tdnnf", "--backstitch-training-scale=0.3")),
+    "nnet3 CNN": _sensitive(_nnet3("cnn", "--momentum=0.5")),
     "nnet3 x-vector": _nnet3("xvector"),
     "nnet3 LSTM": _nnet3("lstm", "--optimization.min-deriv-time=-4"),
     "nnet3 objective": Job("nnet3-compute-prob $USE cnn.raw ark:cnn.egs"),

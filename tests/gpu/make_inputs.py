@@ -85,7 +85,7 @@ def read(name, codec):
 
 def tables():
     examples = read("degs.ark.gz", DISCRIMINATIVE_EXAMPLE).items()
-    for name, least, most in ("few", 30, 60), ("short", 10, 20), ("long", 200, 300):
+    for name, least, most in ("long", 200, 300), ("few", 30, 45):
         chosen = [entry for entry in examples if least <= len(entry[1].alignment) <= most]
         assert len(chosen) >= 3
         write(f"{name}.degs", DISCRIMINATIVE_EXAMPLE, chosen[:3])

@@ -4,9 +4,7 @@ import pytest
 
 pytest.importorskip("cupy")
 
-from gpu.emulation.kernels import compile_with_nvrtc, kernel_files, kernels_in
-
-from kaldi_py.backend.cuda_source import source
+from gpu.emulation.kernels import compile_with_nvrtc, kernel_files, kernels_in, source
 
 pytestmark = pytest.mark.emulated
 

@@ -26,7 +26,7 @@ def _figures(log):
 def test_same_result_as_on_the_cpu(bench, target, name):
     job = JOBS[name]
     expected, actual = bench.run(job.command, "cpu"), bench.run(job.command, target)
-    assert _figures(actual.log) == pytest.approx(_figures(expected.log), rel=1e-3, abs=1e-5)
+    assert _figures(actual.log) == pytest.approx(_figures(expected.log), job.tolerance / 5, 1e-5)
     if "$OUT" not in job.command:
         assert _figures(expected.log)
         return
@@ -41,7 +41,7 @@ def test_same_result_as_on_the_cpu(bench, target, name):
     for word, a, b, start in zip(words, got, wanted, starts, strict=False):
         change = np.linalg.norm(b - start) if len(start) == len(b) else np.linalg.norm(b)
         changed |= change > 0 and len(b) > 100
-        allowed = 5e-3 * change + (2e-6 if job.start else 5e-5) * np.linalg.norm(b)
+        allowed = job.tolerance * change + (2e-6 if job.start else 5e-5) * np.linalg.norm(b)
         assert np.linalg.norm(a - b) <= allowed, f"after {word}"
     assert wanted
     assert changed == bool(job.start)

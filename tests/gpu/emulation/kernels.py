@@ -7,11 +7,13 @@ import re
 from cupy_backends.cuda.libs import nvrtc
 from support import ROOT
 
-from kaldi_py.backend.cuda_source import entry_name
+from kaldi_py.backend import cuda_source
 from kaldi_py.backend.kernel import Kernel
 
 # What CuPy adds for a RawKernel, apart from the folders of headers.
 _OPTIONS = ["--std=c++17", "-ftz=true"]
+
+source = functools.cache(cuda_source.source)
 
 
 def kernel_files():
@@ -26,7 +28,7 @@ def kernels_in(file):
     name = ".".join(file.relative_to(ROOT).with_suffix("").parts)
     values = vars(importlib.import_module(name)).values()
     found = [k for k in values if isinstance(k, Kernel) and k.function.__module__ == name]
-    return {entry_name(kernel): kernel for kernel in found}
+    return {cuda_source.entry_name(kernel): kernel for kernel in found}
 
 
 def all_kernels():
