@@ -1,5 +1,6 @@
 """Sparse matrices, as far as an output layer needs them when few of its outputs matter."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,16 +41,36 @@ class Pattern:
         return values
 
 
+class ImplicitRows(ABC):
+    """A matrix that is not held as one array, with the products that training needs."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @abstractmethod
+    def times(self, dense: F32) -> F32: ...
+
+    @abstractmethod
+    def add_transposed_product(self, result: F32, dense: F32, scale: float | Array) -> None: ...
+
+    @abstractmethod
+    def squared_row_norms(self) -> Array: ...
+
+    @abstractmethod
+    def to_dense(self) -> F32: ...
+
+
 @dataclass(frozen=True)
-class SparseMatrix:
+class SparseMatrix(ImplicitRows):
     """Entries of a pattern. Those past the first `num_rows` rows must be zero."""
 
     pattern: Pattern
     values: F32
     num_rows: int
-
-    def __len__(self) -> int:
-        return self.num_rows
 
     @property
     def shape(self) -> tuple[int, int]:

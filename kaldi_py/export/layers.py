@@ -3,7 +3,7 @@
 import numpy as np
 
 from kaldi_py.export.builder import Builder
-from kaldi_py.nnet.components import activations, gates, linear, norms, softmax
+from kaldi_py.nnet.components import activations, gates, linear, norms, pooling, softmax
 from kaldi_py.nnet.components.base import Component
 from kaldi_py.nnet.components.convolution import Convolution
 from kaldi_py.nnet.components.modes import TwoModes
@@ -69,6 +69,8 @@ def apply(op: Builder, component: Component, x: str) -> str:
         case softmax.BlockSoftmax(blocks=blocks):
             parts = [op("Softmax", op.columns(x, b.start, b.stop), axis=1) for b in blocks]
             return op("Concat", *parts, axis=1)
+        case pooling.Moments() | pooling.MeanAndDeviation():
+            raise NotExportable("it pools statistics over time")
     if component.sees_sequences:
         raise NotExportable("it is not feed-forward")
     raise NotExportable("there is no ONNX form for it")

@@ -19,10 +19,10 @@ from kaldi_py.backend.arrays import F32, F64, Array, array_module
 from kaldi_py.backend.blas import add_product
 from kaldi_py.backend.device import device_of, to_host_later
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
-from kaldi_py.backend.sparse import SparseMatrix
+from kaldi_py.backend.sparse import ImplicitRows
 from kaldi_py.nnet.parameters import OnlineFisher
 
-Rows: TypeAlias = "F32 | SparseMatrix"
+Rows: TypeAlias = "F32 | ImplicitRows"
 _Spectrum: TypeAlias = tuple[np.ndarray, np.ndarray, float]
 
 _SMALLEST_VARIANCE = 1e-10
@@ -97,7 +97,7 @@ class OnlinePreconditioner:
             self._skipped += 1
 
         xp = array_module(along)
-        if isinstance(rows, SparseMatrix):
+        if isinstance(rows, ImplicitRows):
             lost = xp.square(along, dtype=np.float64) @ estimate.lost
             before = rows.squared_row_norms()
             return Directions(rows, before, xp.maximum(before - lost, 0), along, estimate.basis)
@@ -132,7 +132,7 @@ class OnlinePreconditioner:
     def _start(self, rows: Rows, count: int) -> _Estimate:
         with self._refreshing:
             if not self._estimate:
-                xp = array_module(rows.values if isinstance(rows, SparseMatrix) else rows)
+                xp = array_module(squared_row_norms(rows))
                 dim = rows.shape[1]
                 rank = min(self._rank, dim - 1)
                 # Interleaved combs. The taller first tooth keeps the all-ones vector, along which
@@ -206,7 +206,7 @@ class MinibatchPreconditioner:
         self._alpha = alpha
 
     def __call__(self, rows: Rows, count: int) -> Directions:
-        x = rows.to_dense() if isinstance(rows, SparseMatrix) else rows
+        x = rows.to_dense() if isinstance(rows, ImplicitRows) else rows
         xp, (height, dim) = array_module(x), x.shape
         if count == 1:
             return _unchanged(x)
@@ -225,14 +225,14 @@ class MinibatchPreconditioner:
 
 def add_transposed_product(result: F32, rows: Rows, other: F32, scale: Array = 1.0) -> None:
     """result += scale * rows.T @ other. Rows of `other` past the end of `rows` are ignored."""
-    if isinstance(rows, SparseMatrix):
+    if isinstance(rows, ImplicitRows):
         rows.add_transposed_product(result, other, scale)
     else:
         add_product(result, rows.T, other[: len(rows)], scale)
 
 
 def squared_row_norms(rows: Rows) -> F64:
-    if isinstance(rows, SparseMatrix):
+    if isinstance(rows, ImplicitRows):
         return rows.squared_row_norms()
     norms = array_module(rows).empty(len(rows), np.float64)
     _squared_norms(len(rows), rows, rows.shape[1], norms)
@@ -240,7 +240,7 @@ def squared_row_norms(rows: Rows) -> F64:
 
 
 def _times(rows: Rows, matrix: F32) -> F32:
-    return rows.times(matrix) if isinstance(rows, SparseMatrix) else rows @ matrix
+    return rows.times(matrix) if isinstance(rows, ImplicitRows) else rows @ matrix
 
 
 def _unchanged(rows: Rows) -> Directions:

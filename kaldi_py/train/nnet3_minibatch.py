@@ -16,7 +16,7 @@ from kaldi_py.nnet.computation import Computation, Request
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import MAX_EXTRA, MAX_SEQUENCES, index
 from kaldi_py.train.nnet3_examples import Nnet3Example, NodeRows, SparseRows, dense
-from kaldi_py.train.nnet3_splices import read_in_place
+from kaldi_py.train.nnet3_rewrite import avoid_copies
 from kaldi_py.train.tally import Tally
 
 MAX_TIME = 1 << 30
@@ -129,7 +129,8 @@ class MinibatchMaker:
     ) -> None:
         self._graph, self._objectives, self._device = graph, objectives, device
         self._deriv_times = deriv_times
-        self._compile = CachingCompiler(graph, device, None if device.is_gpu else read_in_place)
+        rewrite = avoid_copies if deriv_times and not device.is_gpu else None
+        self._compile = CachingCompiler(graph, device, rewrite)
         # A step of a recurrence has too few rows to cut.
         self._threads = 1 if any(group.delays for group in graph.structure().groups) else threads
         components = [node.component for node in graph.nodes.values() if node.component]

@@ -21,6 +21,7 @@ from kaldi_py.train.cluster import Cluster
 from kaldi_py.train.nnet3_examples import Nnet3Example
 from kaldi_py.train.nnet3_minibatch import DerivTimes, Minibatch, MinibatchMaker, Score, Share
 from kaldi_py.train.nnet3_team import Mean, Team
+from kaldi_py.train.nnet3_tiles import stacked
 from kaldi_py.train.nnet3_update import DeltaUpdate
 from kaldi_py.train.orthonormal import constrain_some
 from kaldi_py.train.tally import Tally
@@ -50,8 +51,8 @@ class _Pass:
     """What the forward and backward pass of one share found."""
 
     objectives: dict[str, Array] = field(default_factory=dict)
-    rows: dict[Parameter, list[tuple[F32, F32]]] = field(default_factory=lambda: defaultdict(list))
-    """The inputs and output derivatives of each use."""
+    rows: dict[Parameter, tuple[F32, F32]] = field(default_factory=dict)
+    """Each layer's inputs and output derivatives. The executor joins those of several uses."""
 
 
 class Nnet3Trainer:
@@ -138,12 +139,12 @@ class Nnet3Trainer:
                 scores[name + suffix].add(objective, sum(s.targets[name].weight for s in shares))
 
         def take(parameter: Parameter) -> None:
-            pairs = [pair for one in passes for pair in one.rows.pop(parameter)]
-            self.update.take(parameter, *zip(*pairs, strict=True))
+            inputs, derivs = zip(*(one.rows.pop(parameter) for one in passes), strict=True)
+            self.update(parameter, stacked(inputs), stacked(derivs))
 
         # The largest go first, so that the threads finish together.
         rows = passes[0].rows
-        order = sorted(rows, key=lambda p: -p.stored.size * len(rows[p][0][0]))
+        order = sorted(rows, key=lambda p: -p.stored.size * len(rows[p][0]))
         if minibatch.is_large:
             with self._team.alone():
                 self._team.map(take, order)
@@ -156,7 +157,7 @@ class Nnet3Trainer:
             statistics = {name: dict(sums) for name, sums in statistics.items()}
         found = _Pass()
         run = Run(
-            lambda parameter, inputs, derivs: found.rows[parameter].append((inputs, derivs)),
+            lambda parameter, inputs, derivs: found.rows.update({parameter: (inputs, derivs)}),
             update_only_reads=True,
             training=True,
             seed=seed,

@@ -4,14 +4,14 @@ import dataclasses
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, Array, array_module, to_host
 from kaldi_py.backend.blas import add_product
-from kaldi_py.backend.sparse import SparseMatrix
+from kaldi_py.backend.sparse import ImplicitRows, SparseMatrix
 from kaldi_py.nnet.parameters import OnlineFisher, Parameter
 from kaldi_py.train.natural_gradient import (
     OnlinePreconditioner,
@@ -19,15 +19,12 @@ from kaldi_py.train.natural_gradient import (
     add_transposed_product,
     squared_row_norms,
 )
-from kaldi_py.train.nnet3_splices import SplicedRows
+from kaldi_py.train.nnet3_tiles import TiledRows
 from kaldi_py.train.updates import UpdateRule
 
 log = logging.getLogger(__name__)
 
 _LAST_EAGER_REFRESH = 10
-
-Blocks: TypeAlias = Sequence["Rows | SplicedRows"]
-"""A matrix's rows, in the pieces that threads made them in. Sparse rows come in one piece."""
 
 
 class _Side(OnlinePreconditioner):
@@ -45,61 +42,33 @@ class _Side(OnlinePreconditioner):
         return 1 / history if history > 0 else super()._share_of_new(count)
 
     def prepare(
-        self, blocks: Blocks, count: int, other_dim: int, frozen: bool
-    ) -> tuple[Blocks, F32 | None, Array]:
+        self, rows: Rows, count: int, other_dim: int, frozen: bool
+    ) -> tuple[Rows, F32 | None, Array]:
         """Return (rows, basis, scale) that precondition as scale * rows @ (I - basis @ basis.T).
 
         The basis is left for the caller to apply to the gradient, whose other side has `other_dim`,
         if that is less work than applying it to the rows. Otherwise it is None.
         """
-        if not self._rank or blocks[0].shape[1] == 1:
-            return blocks, None, 1.0
+        if not self._rank or rows.shape[1] == 1:
+            return rows, None, 1.0
+        estimate = self._current(rows, count)
+        basis = estimate.basis
+        along = rows.times(basis) if isinstance(rows, ImplicitRows) else rows @ basis
         late = self._calls - _LAST_EAGER_REFRESH
-        refreshes = not frozen and (late <= 0 or late % self._settings.update_period == 0)
-        # Only a first estimate and a refresh look at the rows.
-        sample = _stacked(blocks) if refreshes or not self._calls else blocks[0]
-        estimate = self._current(sample, count)
+        if not frozen and (late <= 0 or late % self._settings.update_period == 0):
+            self._refresh(estimate, rows, along, count)
         self._calls += 1
-        basis, is_sparse = estimate.basis, isinstance(sample, SparseMatrix)
-        parts = [rows.times(basis) if is_sparse else rows @ basis for rows in blocks]
-        along, before = _stacked(parts), _energy(blocks)
-        if refreshes:
-            self._refresh(estimate, sample, along, count)
 
-        xp = array_module(along)
-        if is_sparse or len(along) > 2 * other_dim:
+        xp, before = array_module(along), squared_row_norms(rows).sum()
+        if isinstance(rows, SparseMatrix) or len(rows) > 2 * other_dim:
             lost = xp.einsum("ij,ij->j", along, along) @ estimate.lost
             # The floor is what rows along the most shrunken axis would keep.
             after = xp.maximum(before - lost, before * (1 - estimate.shrink.max()) ** 2)
         else:
-            blocks = [rows.copy() for rows in blocks]
-            for rows, part in zip(blocks, parts, strict=True):
-                add_product(rows, part, basis.T, -1.0)
-            after, basis = _energy(blocks), None
-        return blocks, basis, xp.sqrt(before / xp.maximum(after, 1e-300))
-
-
-def _stacked(blocks: Blocks) -> Rows:
-    first = blocks[0]
-    if not isinstance(first, SplicedRows):
-        return first if len(blocks) == 1 else array_module(first).concatenate(blocks)
-    rows = np.empty((sum(map(len, blocks)), first.shape[1]), np.float32)
-    end = 0
-    for block in blocks:
-        end += len(block)
-        for part, columns in block.with_columns(rows[end - len(block) : end]):
-            columns[...] = part
-    return rows
-
-
-def _parts(rows: "Rows | SplicedRows") -> list[Rows]:
-    """Return the matrices that stand side by side in it."""
-    return rows.parts if isinstance(rows, SplicedRows) else [rows]
-
-
-def _energy(blocks: Blocks) -> Array:
-    first, *others = (squared_row_norms(part).sum() for rows in blocks for part in _parts(rows))
-    return sum(others, first)
+            rows = rows.to_dense() if isinstance(rows, ImplicitRows) else rows.copy()
+            add_product(rows, along, basis.T, -1.0)
+            after, basis = squared_row_norms(rows).sum(), None
+        return rows, basis, xp.sqrt(before / xp.maximum(after, 1e-300))
 
 
 class _NaturalGradient:
@@ -112,13 +81,15 @@ class _NaturalGradient:
     def of_gradient(self, gradient: F32, frozen: bool) -> tuple[F32, Array]:
         """Return the preconditioned gradient, as a matrix and a scale."""
         height, width = gradient.shape
-        (rows,), _, in_scale = self._in.prepare([gradient], height, height, frozen)
-        (columns,), _, out_scale = self._out.prepare([rows.T.copy()], width, width, frozen)
+        rows: F32
+        columns: F32
+        rows, _, in_scale = self._in.prepare(gradient, height, height, frozen)
+        columns, _, out_scale = self._out.prepare(rows.T.copy(), width, width, frozen)
         return columns.T.copy(), in_scale * out_scale
 
-    def of_frames(self, inputs: Blocks, derivs: Blocks, frozen: bool) -> tuple[F32, Array]:
+    def of_frames(self, inputs: Rows, derivs: Rows, frozen: bool) -> tuple[F32, Array]:
         """Return the gradient of the preconditioned rows, as a matrix and a scale."""
-        count, height, width = sum(map(len, inputs)), derivs[0].shape[1], inputs[0].shape[1]
+        count, height, width = len(inputs), derivs.shape[1], inputs.shape[1]
         inputs, in_basis, in_scale = self._in.prepare(inputs, count, height, frozen)
         derivs, out_basis, out_scale = self._out.prepare(derivs, count, width, frozen)
         gradient = _gradient(inputs, derivs)
@@ -129,13 +100,17 @@ class _NaturalGradient:
         return gradient, in_scale * out_scale
 
 
-def _gradient(inputs: Blocks, derivs: Blocks, total: F32 | None = None) -> F32:
+def _gradient(inputs: Any, derivs: Any, total: F32 | None = None) -> F32:
+    """The inputs are dense or tiled. If both are tiled, their bands are alike."""
+    is_tiled = isinstance(inputs, TiledRows)
     if total is None:
-        shape = derivs[0].shape[1], inputs[0].shape[1]
-        total = array_module(_parts(inputs[0])[0]).zeros(shape, np.float32)
-    for x, deriv in zip(inputs, derivs, strict=True):
-        for part, columns in x.with_columns(total) if isinstance(x, SplicedRows) else [(x, total)]:
-            add_transposed_product(columns, deriv, part)
+        xp = np if is_tiled else array_module(inputs)
+        total = xp.zeros((derivs.shape[1], inputs.shape[1]), np.float32)
+    if is_tiled:
+        for rows, columns, tile in inputs.tiles:
+            add_product(total[:, columns], derivs[rows].T, tile)
+    else:
+        add_transposed_product(total, derivs, inputs)
     return total
 
 
@@ -159,10 +134,7 @@ class DeltaUpdate(UpdateRule):
         self._steps = self._times_limited = 0
         self._times_component_limited: Counter[str] = Counter()
 
-    def __call__(self, parameter: Parameter, inputs: F32, derivs: Rows) -> None:
-        self.take(parameter, [inputs], [derivs])
-
-    def take(self, parameter: Parameter, inputs: Blocks, derivs: Blocks) -> None:
+    def __call__(self, parameter: Parameter, inputs: Rows, derivs: Rows) -> None:
         """Threads may call this at once, for different parameters."""
         if parameter not in self._learning:
             return

@@ -143,5 +143,7 @@ def test_refusals_name_the_component(ours, kaldi, tmp_path):
     assert "ends in no softmax" in ours.error("nnet-to-onnx --apply-log raw out")
     kaldi("echo '<LstmProjected> <InputDim> 3 <OutputDim> 2 <CellDim> 4' | nnet-initialize - lstm")
     assert "ProjectedLstm" in ours.error("nnet-to-onnx lstm out")
+    nnet3(kaldi, ("sums", "StatisticsExtractionComponent input-dim=13", "input"))
+    assert "sums (Moments) of raw, because it pools" in ours.error("nnet-to-onnx raw out")
     assert "for nnet1" in ours.error("nnet-to-onnx --feature-transform=lstm $D/final.mdl out")
     assert not (tmp_path / "out").exists()
