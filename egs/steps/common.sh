@@ -159,7 +159,9 @@ install_if_needed() {
 # plot <folder>... <picture>: draw the learning curves, if matplotlib is there.
 plot() {
   local picture=${*: -1}
-  python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("matplotlib"))' || return 0
+  python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("matplotlib"))' || {
+    echo "For a picture of this, run: $(command -v python3) -m pip install matplotlib" && return
+  }
   job "$(dirname "$picture")/log/plot.log" plot-training "$@"
   echo "The learning curves are in $(absolute "$picture")"
 }

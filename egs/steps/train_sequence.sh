@@ -70,6 +70,9 @@ pass() {
   fi
   job "$1" "${trainer[@]}" "${shared[@]}" "$3" "${inputs[@]}" "${@:4}"
   warn_of_skipped "$1"
+  if grep -aq '^WARNING.*clearly worse' "$1"; then
+    echo "${0##*/}: warning: this epoch harmed the model; lower --learning-rate. See $1" >&2
+  fi
 }
 
 objective() {

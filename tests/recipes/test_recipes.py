@@ -41,6 +41,7 @@ def test_embedded_recipe_lowers_the_wer_as_kaldi_does(shell, tmp_path):
     assert objectives[-1] == pytest.approx(0.8291, abs=0.003)
     before, after = (float(line.split()[1]) for line in output.splitlines()[-2:])
     assert (before, after) == pytest.approx((13.46, 8.79), abs=0.5)
+    assert f"objective {objectives[-1]:.4f} after 4 epochs" in output
     assert "Installing" not in output
     assert (tmp_path / "my (first) run/exp/training.png").read_bytes().startswith(b"\x89PNG")
 
@@ -84,7 +85,8 @@ def test_experiment_recipe_keeps_the_best_epoch(shell, experiment, tmp_path):
     assert (len(train), len(held), train & held) == (80, 20, set())
 
     # A rate that wrecks the model leaves the user with the one that they began with.
-    shell(f"{run} --stage 2 --num-epochs=1 --learning-rate 0.02 --graph $D {experiment}")
+    wrecked = shell(f"{run} --stage 2 --num-epochs=1 --learning-rate 0.02 --graph $D {experiment}")
+    assert "lower --learning-rate" in wrecked.log
     assert (out / "final.mdl").read_bytes() == (DIGITS / "final.mdl").read_bytes()
     assert not (out / "2.mdl").exists()
 
@@ -165,6 +167,11 @@ def test_kaldi_reads_what_the_fsdd_recipe_writes(fsdd, kaldi_bin):
     [
         ("sed -i '1s/$/ eleven/' data/train/text", "'eleven' (utterance tone-train0000)"),
         ("rm data/train/wav/tone-train0003.wav", "tone-train0003.wav"),
+        (
+            # The header's rate, at byte 24, becomes 16000.
+            r"printf '\200\76' | dd of=data/train/wav/tone-train0002.wav bs=1 seek=24 conv=notrunc",
+            "tone-train0002 is sampled at 16000 Hz",
+        ),
     ],
 )
 def test_a_failed_stage_names_the_cause_and_its_log(fsdd, shell, tmp_path, change, cause):

@@ -32,7 +32,8 @@ fi
 # The last epoch counts, not the best: no data is left to test a choice on.
 need $dir/RESULTS
 last=$(awk '$1 ~ /^[0-9]+$/ { epoch = $1 } END { print epoch }' $dir/RESULTS)
-{
-  echo "$(sed 's/ --.*//' $dir/log/wer.0.log) before sequence training"
-  echo "$(sed 's/ --.*//' "$dir/log/wer.$last.log") after $last epochs of sMBR"
-} | tee exp/RESULTS
+report() {
+  echo "$(sed 's/ --.*//' "$dir/log/wer.$1.log") and held-out objective" \
+    "$(awk -v epoch="$1" '$1 == epoch { printf "%.4f", $3 }' $dir/RESULTS) $2"
+}
+{ report 0 "before training" && report "$last" "after $last epochs of sMBR"; } | tee exp/RESULTS

@@ -23,7 +23,7 @@ import numpy as np
 RATE = 8000
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 # The takes of each set, and how often each recording is used, in other company and other noise.
-SETS = {"test": (range(10), 3), "dev": (range(10, 20), 2), "train": (range(20, 50), 2)}
+SETS = {"test": (range(10), 3), "dev": (range(10, 20), 5), "train": (range(20, 50), 4)}
 DIGITS_PER_STRING = 3, 7
 SNR_DB = 0, 15
 SPEECH_RMS = 1500
