@@ -13,6 +13,7 @@ from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Request
 from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.graph import Edge, Graph, Source
 from kaldi_py.nnet.indexes import index
 
 
@@ -46,6 +47,22 @@ def test_any_segment_size_gives_the_whole_utterance(name, ours, monkeypatch):
         forward = Forward(graph, subsampling=stride)
         for forward._segment_rows in sizes:
             assert_same(dict(forward.map(utterances)), whole)
+
+
+@pytest.mark.parametrize("size", [1, 4, 1000])
+def test_clamped_edges_are_those_of_the_utterance_not_of_a_segment(size, monkeypatch):
+    monkeypatch.setattr(forward_module, "_SHORTEST_SEGMENT", 1)
+    graph = Graph()
+    graph.add_input("input", 1)
+    graph.add("ahead", None, Source("input", 0, 1, (2,), Edge.CLAMP))
+    graph.add("output", None, Source("ahead", 0, 1, (-3, 1), Edge.CLAMP))
+    forward = Forward(graph)
+    forward._segment_rows = size
+    utterances = [Utterance(str(n), np.arange(n, dtype=np.float32)[:, None]) for n in (17, 1, 6)]
+    for key, y in forward.map(utterances):
+        last = int(key) - 1
+        expected = ((np.arange(last + 1)[:, None] + (-3, 1)).clip(0, last) + 2).clip(0, last)
+        np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize("name", ["tdnnf", "cnn", "ivector_rnn"])

@@ -20,7 +20,7 @@ from kaldi_py.nnet.listing import describe_computation, draw_graph
 from kaldi_py.nnet.model import read_model
 from kaldi_py.nnet.stream import Horizon, Segments
 
-_MAX_ROWS = 2_000_000
+_MAX_ROWS = 500_000
 _COUNT = click.IntRange(1, MAX_CONTEXT)
 _CONTEXT = click.IntRange(0, MAX_CONTEXT)
 
