@@ -156,8 +156,8 @@ class Translation:
                 return self._where_defined(part, span, parts[0], 0.0)
             case d.Failover(choices):
                 y = parts[-1]
-                for choice, value in zip(choices[-2::-1], parts[-2::-1], strict=True):
-                    y = self._where_defined(choice, span, value, y)
+                for choice, rows in zip(choices[-2::-1], parts[-2::-1], strict=True):
+                    y = self._where_defined(choice, span, rows, y)
                 return y
             case d.WindowSum():
                 raise NotExportable("it pools statistics over time")

@@ -158,7 +158,7 @@ def _take_records(
 
 def _int_at(data: U8, at: int) -> int:
     """Return the little-endian 32-bit integer that starts there."""
-    return np.int32(data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24)
+    return int(np.int32(data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24))
 
 
 @compiled
@@ -168,7 +168,7 @@ def _decode_indexes(data: U8, size: int, count: int, out: I32) -> int:
     for i in range(count):
         if at >= size or (data[at] == _FULL_INDEX and at + _FULL_INDEX_BYTES > size):
             return _NEEDS_MORE
-        step = np.int8(data[at])
+        step = int(np.int8(data[at]))
         if -_MAX_STEP <= step <= _MAX_STEP:
             t, at = t + step, at + 1
         elif step == _FULL_INDEX and data[at + 1] == data[at + 6] == data[at + 11] == 4:

@@ -50,15 +50,16 @@ class Team:
         `mean(sums, count)` waits for the others to call theirs, and gives the mean over all.
         """
         meeting = _Meeting(count)
+        failures: list[BaseException] = []
 
-        def attend(member: int) -> R | None:
+        def attend(member: int) -> R:
             try:
                 return function(member, functools.partial(meeting.mean, member))
-            except threading.BrokenBarrierError:
-                return None  # The member that broke it has the error to raise.
-            except BaseException:
+            except BaseException as error:
+                failures.append(error)
                 meeting.barrier.abort()
-                raise
+                # Any later failure is only that of the barrier.
+                raise failures[0] from None
 
         return self.map(attend, range(count))
 
