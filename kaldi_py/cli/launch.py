@@ -13,7 +13,7 @@ from kaldi_py import __version__
 if TYPE_CHECKING:
     from kaldi_py.cli.command import KaldiCommand
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def command_modules() -> dict[str, str]:
@@ -51,7 +51,8 @@ def _keep_freed_memory() -> None:
     """Stop glibc from handing each freed matrix back to the system, only to fault it in again."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        mallopt(_M_ARENA_MAX, 1)  # A thread's own arena unmaps its heaps, whatever the thresholds.
 
 
 def main() -> None:

@@ -211,7 +211,7 @@ class Reader:
                 return np.array(words, dtype)
         except (ValueError, OverflowError, FloatingPointError):
             if len(words) == 1:
-                kind = "an integer" if np.dtype(dtype).kind == "i" else "a number in range"
+                kind = "an integer" if np.dtype(dtype).kind == "i" else "a number"
                 raise self.error(f"expected {kind}, but found {quote(words[0])}") from None
         half = len(words) // 2
         return np.concatenate([self.parse(words[:half], dtype), self.parse(words[half:], dtype)])
