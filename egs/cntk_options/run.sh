@@ -70,6 +70,7 @@ echo "Before sequence training: $(<start/result)"
 for criterion in ${criteria//:/ }; do
   for variant in "${variants[@]}"; do
     [[ $criterion$variant != smbr--accuracy-class=senone ]] || continue # That is sMBR's own class.
+    [[ $criterion$variant != mmi--realign-reference ]] || variant="--realign $variant"
     read -ra options <<<"--criterion=$criterion ${criterion_options[$criterion]} $variant"
     results=()
     for seed in ${seeds//:/ }; do

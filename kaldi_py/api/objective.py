@@ -110,7 +110,10 @@ def _checked(lattice: Lattice) -> Lattice:
         _as_integers(getattr(lattice, name), f"the lattice's `{name}`")
         for name in ("source", "target", "word", "string_start", "tids")
     )
-    costs = [np.asarray(cost, np.float32) for cost in (lattice.graph_cost, lattice.acoustic_cost)]
+    costs = (
+        np.asarray(lattice.graph_cost, np.float32),
+        np.asarray(lattice.acoustic_cost, np.float32),
+    )
     if any(array.shape != source.shape for array in (target, word, starts[1:], *costs)):
         raise BadItem("the lattice's arrays disagree on the number of arcs")
     if (np.diff(starts, prepend=0, append=len(tids)) < 0).any():

@@ -49,6 +49,11 @@ class CriterionOptions:
             raise KaldiError(f"--smoothing must be between 0 and 1, not {self.smoothing}.")
         if self.silence_arcs and not self.silence_phones:
             raise KaldiError("--silence-arcs needs --silence-phones; it adds the first of them.")
+        if self.criterion == "mmi" and self.realign_reference and not self.realign:
+            raise KaldiError(
+                "With MMI, --realign-reference needs --realign. Otherwise the reference escapes to "
+                "states that the lattice lacks, and training diverges."
+            )
         if self.rewrites_arcs and self.old_acoustic_scale:
             raise KaldiError(
                 "--realign and --silence-arcs need all acoustic scores to be new, since the "

@@ -235,6 +235,10 @@ def test_bad_log_likelihoods_are_named_and_skipped(ours, tmp_path):
     [
         ("--criterion=smbr", "--criterion needs --model and --alignments"),
         ("--model=$D/final.mdl --realign", "--realign needs --loglikes"),
+        (
+            "--model=m --alignments=ark:a --loglikes=ark:x --criterion=mmi --realign-reference",
+            "--realign-reference needs --realign",
+        ),
         ("--boost=0.1", "--boost needs --criterion"),
         ("--model=$D/final.mdl --loglikes=ark:x --silence-arcs", "needs --silence-phones"),
         ("--model=$D/final.mdl --silence-phones=999", "999, which is no phone"),

@@ -28,7 +28,7 @@ SETTINGS = [
     {"criterion": "none", "realign": True, "word_penalty": 0.7},
     {"criterion": "smbr", "realign": True, "transition_scale": 0.5, "self_loop_scale": 0.8},
     {"criterion": "smbr", "realign_reference": True},
-    {"criterion": "mmi", "realign_reference": True, "drop_frames": True},
+    {"criterion": "mmi", "realign": True, "realign_reference": True, "drop_frames": True},
     {"criterion": "mmi", "silence_arcs": True, "word_penalty": 0.7},
     {"criterion": "mmi", "boost": 0.3, **ALL_OF_CNTK},
     {"criterion": "smbr", "one_silence_class": True, **ALL_OF_CNTK},
