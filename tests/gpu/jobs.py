@@ -53,7 +53,10 @@ _FORWARD = "ark:feats ark,t:$OUT"
 JOBS = {
     "nnet2 sMBR": _nnet2("", "pnorm.mdl"),
     "nnet2 boosted MMI": _nnet2("--criterion=mmi --boost=0.1 --drop-frames", "mixed.mdl"),
-    "nnet2 gradient": Job(_nnet2("--criterion=mpfe --gradient", "pnorm.mdl").command),
+    "nnet2 gradient": Job(
+        "nnet-train-discriminative-parallel $USE --binary=false --num-threads=2 --criterion=mpfe"
+        " --silence-phones=1 --gradient pnorm.mdl ark:few.degs $OUT"
+    ),
     "nnet2 forward": Job(
         f"nnet-am-compute $USE --divide-by-priors --apply-log mixed.mdl {_FORWARD}"
     ),
@@ -75,6 +78,8 @@ JOBS = {
     "nnet3 CNN": _sensitive(_nnet3("cnn", "--momentum=0.5")),
     "nnet3 x-vector": _nnet3("xvector"),
     "nnet3 LSTM": _nnet3("lstm", "--optimization.min-deriv-time=-4"),
+    "nnet3 sMBR": _sensitive(_nnet2("", "tdnn.mdl")),
+    "nnet3 embedding": Job(f"nnet3-xvector-compute $USE --chunk-size=50 pooled.raw {_FORWARD}"),
     "nnet3 objective": Job("nnet3-compute-prob $USE cnn.raw ark:cnn.egs"),
     "nnet3 TDNN-F forward": Job(f"nnet3-compute $USE --ivectors=ark:ivectors tdnnf.raw {_FORWARD}"),
     "nnet3 LSTM forward": Job(

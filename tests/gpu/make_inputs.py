@@ -66,6 +66,19 @@ AffineComponentPreconditioned input-dim=40 output-dim={2 * PDFS} alpha=4 max-cha
 SoftmaxComponent dim={2 * PDFS}
 SumGroupComponent sizes={":".join(["1:3"] * (PDFS // 2))}
 """
+_AFFINE = "type=NaturalGradientAffineComponent learning-rate=0.002 rank-in=5 rank-out=5"
+TDNN = f"""
+input-node name=input dim=13
+component name=first {_AFFINE} input-dim=39 output-dim=20
+component name=tanh type=TanhComponent dim=20
+component name=last {_AFFINE} input-dim=40 output-dim={PDFS}
+component name=softmax type=LogSoftmaxComponent dim={PDFS}
+component-node name=first component=first input=Append(Offset(input, -1), input, Offset(input, 1))
+component-node name=tanh component=tanh input=first
+component-node name=last component=last input=Append(Offset(tanh, -1), Offset(tanh, 1))
+component-node name=softmax component=softmax input=last
+output-node name=output input=softmax
+"""
 
 
 def run(line):
@@ -131,6 +144,9 @@ def models():
     run("nnet-init config raw")
     run("nnet-am-init $D/final.mdl raw flat.mdl")
     run("nnet-adjust-priors --binary=false flat.mdl $D/pdf.counts mixed.mdl")
+    Path("config").write_text(TDNN)
+    run("nnet3-init config raw")
+    run("nnet3-am-init --binary=false $D/final.mdl raw tdnn.mdl")
     for name, lines in PROTOS.items():
         Path("config").write_text("\n".join(lines) + "\n")
         run(f"nnet-initialize --binary=false config {name}.nnet")
@@ -140,6 +156,8 @@ def models():
         run(f"nnet3-copy --binary=false --learning-rate=0.01 raw {name}.raw")
         examples = (f"{i} {nnet3_minibatch('ivector' in config)}" for i in range(3))
         Path(f"{name}.egs").write_text("".join(examples))
+    Path("config").write_text("output-node name=output input=all\n")
+    run("nnet3-copy --nnet-config=config xvector.raw pooled.raw")
 
 
 tables()

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from gpu.jobs import JOBS
 
+from kaldi_py.cli.launch import command_modules, load_command
+
 _NUMBER = r"(?<![\w.])[-+]?(?:\d+(?:\.\d+)?(?:e[-+]?\d+)?|nan|inf)(?!\.?\w)"
 
 
@@ -20,6 +22,13 @@ def _figures(log):
     """Return the numbers in the log lines that report an objective."""
     lines = re.findall(r"(?im)^LOG \(\S+\) (.*(?:objective|loss|accuracy|likelihood).*)$", log)
     return [float(n) for line in lines if "fps" not in line for n in re.findall(_NUMBER, line)]
+
+
+@pytest.mark.emulated
+def test_every_command_that_can_use_a_gpu_has_a_job():
+    options = {name: load_command(module).params for name, module in command_modules().items()}
+    wanted = {name for name in options if any("--use-gpu" in o.opts for o in options[name])}
+    assert wanted == {job.command.split()[0] for job in JOBS.values()}
 
 
 @pytest.mark.parametrize("name", JOBS)
