@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # From audio to a word error rate on noisy strings of digits from the Free Spoken Digit Dataset:
-# flat start, cross-entropy training, then sMBR and boosted MMI.
+# flat start, cross-entropy training, boosted MMI, then sMBR.
 #
 # Usage: run.sh [options]
 #
@@ -55,13 +55,15 @@ if begin 3 "alignments and denominator lattices"; then
   done
 fi
 
+# train_sequence <name> <dir of the model to start from>
 train_sequence() {
   train_sequence.sh --config "$conf/$1.conf" "${jobs[@]}" --decode-config $conf/decode.conf \
     --silence-phones "$(<$lang/phones/silence.csl)" --graph $graph --data data/dev \
-    $ce/final.nnet exp/sets/train exp/sets/dev "exp/$1"
+    "$2/final.nnet" exp/sets/train exp/sets/dev "exp/$1"
 }
-if begin 4 "sMBR"; then train_sequence smbr; fi
-if begin 5 "boosted MMI"; then train_sequence bmmi; fi
+if begin 4 "boosted MMI"; then train_sequence bmmi $ce; fi
+# Its epoch 0 is the best model so far, so its final model is the best of all on dev.
+if begin 5 "sMBR"; then train_sequence smbr exp/bmmi; fi
 
 # test_wer <dir> <file with its WER on dev>: decode the test set at the weights that dev chose.
 test_wer() {
@@ -74,13 +76,12 @@ test_wer() {
 
 if begin 6 "decode the test set"; then
   need exp/{smbr,bmmi}/RESULTS
-  plot exp/smbr exp/bmmi exp/training.png
-  chosen=$(dirname "$(grep -H . exp/{smbr,bmmi}/best_wer | sort -s -k2,2g | sed -n '1s/:.*//p')")
+  plot exp/bmmi exp/smbr exp/training.png
   {
-    for dir in exp/smbr exp/bmmi; do echo "# $dir, on dev" && cat $dir/RESULTS && echo; done
+    for dir in exp/bmmi exp/smbr; do echo "# $dir, on dev" && cat $dir/RESULTS && echo; done
     echo "# On test: the cross-entropy model, then the model chosen on dev"
-    test_wer $ce exp/smbr/log/wer.0.log
-    test_wer "$chosen" "$chosen/best_wer"
+    test_wer $ce exp/bmmi/log/wer.0.log
+    test_wer exp/smbr exp/smbr/best_wer
   } >exp/RESULTS
 fi
 tail -n 3 exp/RESULTS
