@@ -76,14 +76,14 @@ class SequenceTrainer:
         *,
         log_priors: F64 | None = None,
         rule: Callable[[Graph], UpdateRule] | None = None,
-        rate_option: str = "--learning-rate",
+        rate: tuple[str, float] | None = None,
         cluster: Cluster = ALONE,
     ) -> None:
-        """The priors and the update rule are the model's own, unless they are given."""
+        """Priors, update rule and rate (an option with its value) default to the model's own."""
         if place := model.network.find_non_finite():
             raise KaldiError(f"{name} holds a NaN or an infinity, in {place}.")
         self.model, self.name, self.mode = model, name, mode
-        self._rule, self._rate_option, self._cluster = rule, rate_option, cluster
+        self._rule, self._rate, self._cluster = rule, rate, cluster
         self._device = device
         self._start = copy.deepcopy(model.network) if mode is Mode.TRAIN else None
         self.graph = model.network.lower()
@@ -206,9 +206,9 @@ class SequenceTrainer:
             log.warning("Training made the model clearly worse. %s", self._rate_advice())
 
     def _rate_advice(self) -> str:
-        rate = max((p.learning.rate for p in self.graph.parameters() if p.learning), default=0)
-        lower = f"{self._rate_option}={rate / 10:g}"
-        return f"The learning rate, {rate:g}, is probably too high; try {lower}"
+        own = max((p.learning.rate for p in self.graph.parameters() if p.learning), default=0)
+        option, rate = self._rate or ("--learning-rate", own)
+        return f"The learning rate, {rate:g}, is probably too high; try {option}={rate / 10:g}"
 
 
 def _log_priors(model: Model, name: str, num_pdfs: int) -> F64:

@@ -22,7 +22,7 @@ TRAINERS = {"mmi": "mmi-sequential --drop-frames=false", "smbr": "mpe-sequential
     ("criterion", "options"),
     [
         ("mmi", "--realign --self-loop-scale=0.5 --transition-scale=2"),
-        ("mmi", "--realign-reference --boost=0.2"),
+        ("mmi", "--realign --realign-reference --boost=0.2"),
         ("mmi", "--smoothing=0.3"),
         ("smbr", "--silence-arcs --silence-arc-cost=1"),
         ("smbr", "--accuracy-class=monophone"),

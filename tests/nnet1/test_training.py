@@ -117,6 +117,15 @@ def test_sequence_training_matches_kaldi(ours, kaldi, tmp_path, net, command):
     assert figures(actual, pattern) == pytest.approx(figures(expected, pattern), rel=1e-4)
 
 
+def test_a_sequence_trainers_advice_names_the_rate_that_was_given(ours):
+    result = ours.run(
+        "nnet-train-mmi-sequential --feature-transform=splice.nnet --learn-rate=1e30 "
+        "--drop-frames=false regression.nnet $D/final.mdl ark:$D/train/feats.ark "
+        '"ark:gunzip -c $D/train/lat.ark.gz|" "ark:gunzip -c $D/train/ali.ark.gz|" out.nnet'
+    )
+    assert "try --learn-rate=1e+29" in result.log
+
+
 def test_the_seed_fixes_the_order(ours, make_data, tmp_path):
     make_data([30, 45])
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):

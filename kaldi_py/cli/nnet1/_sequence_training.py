@@ -98,7 +98,7 @@ def train(
             select_device(use_gpu, cluster.local_rank),
             log_priors=_options.read_log_priors(class_frame_counts, prior_scale, prior_floor, net),
             rule=lambda _: Sgd(sgd),
-            rate_option="--learn-rate",
+            rate=("--learn-rate", sgd.learn_rate),
             cluster=cluster,
         )
         log.info("TRAINING STARTED")
