@@ -7,3 +7,7 @@ class KaldiError(Exception):
 
 class BadItem(KaldiError):
     """One utterance or example is unusable; the command can warn, skip it and go on."""
+
+
+class NothingDone(KaldiError):
+    """The input gave no result at all. As in Kaldi, the exit status is 1."""

@@ -4,7 +4,6 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32
 from kaldi_py.backend.device import select_device
-from kaldi_py.nnet.editing import check_finite
 from kaldi_py.nnet.forward import Forward, Utterance
 from kaldi_py.nnet.model import read_model
 
@@ -14,7 +13,7 @@ class Network:
 
     def __init__(self, rxfilename: str, use_gpu: str = "no") -> None:
         model = read_model(rxfilename)
-        check_finite(model.network, rxfilename)
+        model.network.check_finite(rxfilename)
         self.transitions, self.priors = model.transitions, model.priors
         self._forward = Forward(model.network.lower(), select_device(use_gpu))
 

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from kaldi_py.cli import logs
-from kaldi_py.errors import KaldiError
+from kaldi_py.errors import KaldiError, NothingDone
 from kaldi_py.io.streams import read_lines
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -67,7 +67,7 @@ class KaldiCommand(click.Command):
             raise
         except logs.REPORTABLE as error:
             logs.report(error)
-            return 255
+            return 1 if isinstance(error, NothingDone) else 255
         except ModuleNotFoundError as error:
             if not (extra := _EXTRAS.get(str(error.name))):
                 raise

@@ -1,45 +1,15 @@
-"""What the model tools of all dialects have in common."""
+"""The body of nnet-am-init and nnet3-am-init."""
 
 import logging
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import click
+from collections.abc import Sequence
 
 from kaldi_py.cli.command import UsageError
-from kaldi_py.cli.options import F
 from kaldi_py.errors import KaldiError
 from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.nnet.editing import output_dim
 from kaldi_py.nnet.model import Model, read_model
 
 log = logging.getLogger(__name__)
-
-LARGEST = 1e30
-NOT_NEGATIVE = click.FloatRange(0, LARGEST)
-POSITIVE = click.FloatRange(1 / LARGEST, LARGEST)
-
-
-class _NumberList(click.ParamType):
-    name = "string"
-
-    def __init__(self, kind: type) -> None:
-        self.kind = kind
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
-        try:
-            numbers = tuple(self.kind(word) for word in value.split(":") if word)
-        except ValueError:
-            numbers = (math.nan,)
-        if not all(abs(number) <= LARGEST for number in numbers):
-            self.fail(f"expected {self.kind.__name__} values separated by colons.")
-        return numbers
-
-
-def number_list(name: str, help: str, kind: type = float) -> Callable[[F], F]:
-    """Declare an option that takes numbers separated by colons."""
-    return click.option(name, default=(), type=_NumberList(kind), help=help)
 
 
 def init_acoustic_model(args: Sequence[str], binary: bool) -> None:

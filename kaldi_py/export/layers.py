@@ -7,8 +7,7 @@ from kaldi_py.nnet.components import activations, gates, linear, norms, pooling,
 from kaldi_py.nnet.components.base import Component
 from kaldi_py.nnet.components.convolution import Convolution
 from kaldi_py.nnet.components.modes import TwoModes
-
-_MEAN_SQUARE_FLOOR = 2.0**-66
+from kaldi_py.nnet.components.norms import MEAN_SQUARE_FLOOR
 
 
 class NotExportable(Exception):
@@ -102,7 +101,7 @@ def _pnorm(op: Builder, layer: norms.Pnorm, x: str) -> str:
 def _rms_ratio(op: Builder, x: str, target: float) -> str:
     """Return each row's root mean square over the target."""
     relative = op("Div", op("ReduceMean", op("Mul", x, x), axes=[1]), float(target) ** 2)
-    return op("Sqrt", op("Max", relative, _MEAN_SQUARE_FLOOR))
+    return op("Sqrt", op("Max", relative, MEAN_SQUARE_FLOOR))
 
 
 def _block_normalize(op: Builder, layer: norms.BlockNormalize, x: str) -> str:

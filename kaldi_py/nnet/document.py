@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, I32
+from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_matrix, read_vector, write_array
 from kaldi_py.io.tokens import Reader, Writer
 from kaldi_py.nnet.components.base import Activations
@@ -16,7 +17,7 @@ from kaldi_py.nnet.parameters import Learning, Parameter
 
 MAX_DIM = 10_000_000
 MAX_CONTEXT = 100_000
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+MAX_FLOAT = float(np.finfo(np.float32).max)
 SUMS = ("ValueSum", "DerivSum", "Count")
 """The fields in which a nonlinearity keeps statistics as plain sums."""
 
@@ -30,7 +31,7 @@ class Kind:
 
 
 def _read_float(reader: Reader) -> float:
-    if _LARGEST_FLOAT < abs(value := reader.real()) < np.inf:
+    if MAX_FLOAT < abs(value := reader.real()) < np.inf:
         raise reader.error(f"{value:g} is too large for a 32-bit number")
     return value
 
@@ -154,6 +155,10 @@ class Document(ABC):
     @abstractmethod
     def mark_as_gradient(self) -> None:
         """Clear the statistics, and set what the dialect sets in a model that holds a gradient."""
+
+    def check_finite(self, name: str) -> None:
+        if place := self.find_non_finite():
+            raise KaldiError(f"{name} holds a NaN or an infinity in {place}; did training diverge?")
 
     def find_non_finite(self) -> str | None:
         """Name the first field that holds a NaN or an infinity."""

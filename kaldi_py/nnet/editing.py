@@ -106,14 +106,14 @@ def add_models(
     def add(rxfilename: str, weight: float) -> None:
         other = read_model(rxfilename).network
         check_same_shape(network, first, other, rxfilename)
-        check_finite(other, rxfilename)
+        other.check_finite(rxfilename)
         theirs = [record for _, record in other.records()]
         for i, record in records:
             for name in network.weight_fields(record):
                 _add_scaled(record[name], weight, theirs[i][name])
             network.blend_statistics(record, 1.0, theirs[i], weight)
 
-    check_finite(network, first)
+    network.check_finite(first)
     for _, record in records:
         scale(network, record, weights[0], statistics=True)
     for rxfilename, weight in zip(rxfilenames[1:], weights[1:], strict=True):
@@ -125,11 +125,6 @@ def _add_scaled(total: np.ndarray, weight: float, values: np.ndarray) -> None:
     step = 1 + _BLOCK * len(total) // max(total.size, 1)
     for first in range(0, len(total), step):
         total[first : first + step] += weight * values[first : first + step]
-
-
-def check_finite(network: Document, name: str) -> None:
-    if place := network.find_non_finite():
-        raise KaldiError(f"{name} has a NaN or an infinity in {place}; did its training diverge?")
 
 
 def output_dim(network: Document) -> int:

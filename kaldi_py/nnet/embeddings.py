@@ -8,13 +8,13 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32, ranges, to_host
 from kaldi_py.backend.device import Device
-from kaldi_py.backend.pool import map_in_order
+from kaldi_py.backend.pool import batches, map_on_blas_cores
 from kaldi_py.errors import BadItem, KaldiError
-from kaldi_py.nnet.batches import batches
 from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Computation, Request
 from kaldi_py.nnet.executor import Execution
+from kaldi_py.nnet.forward import Utterance, check_output, check_usable
 from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.indexes import index
@@ -39,6 +39,7 @@ class Embedder:
     A chunk of under `least` frames is padded with its ends or, without `pad`, left out.
     """
 
+    @np.errstate(all="ignore")
     def __init__(
         self, graph: Graph, device: Device, chunk: int | None, least: int, pad: bool
     ) -> None:
@@ -50,35 +51,34 @@ class Embedder:
 
     def cut(self, key: str, features: F32) -> list[Piece]:
         """Raise BadItem if the utterance cannot give a vector."""
-        if not len(features):
-            raise BadItem(f"Zero-length utterance: {key}")
+        check_usable(Utterance(key, features))
         if (dim := features.shape[1]) != (wanted := self._graph.nodes[INPUT].dim):
             raise KaldiError(
                 f"Utterance {key} has {dim}-dimensional features, but the network takes {wanted}."
             )
-        if not np.isfinite(features).all():
-            raise BadItem(f"The features of utterance {key} hold a NaN or an infinity")
         size, least = self._chunk or len(features), max(self._least, self._needed)
         chunks = [features[start : start + size] for start in range(0, len(features), size)]
         chunks = [x for x in chunks if self._pad or len(x) >= least]
         if not chunks:
-            raise BadItem(f"Utterance {key} has no chunk of at least {least} frames")
+            raise BadItem(f"it has no chunk of at least {least} frames")
         total = sum(map(len, chunks))
         return [Piece(key, _padded(x, least), len(x) / total, x is chunks[-1]) for x in chunks]
 
     def map(self, pieces: Iterable[Piece]) -> Iterator[tuple[str, F32]]:
         """Take what `cut` made, and yield each key with its vector."""
-        run = map if self._device.is_gpu else map_in_order
+        run = map if self._device.is_gpu else map_on_blas_cores
         enough = _GPU_BATCH_ROWS if self._device.is_gpu else _CPU_BATCH_ROWS
         groups = batches(pieces, lambda piece: len(piece.features), lambda _, rows: rows >= enough)
         terms = []
         for batch in run(self._compute, groups):
             for piece, vector in batch:
+                check_output(piece.key, vector)
                 terms.append(np.float32(piece.weight) * vector)
                 if piece.is_last:
                     yield piece.key, np.sum(terms, axis=0)
                     terms = []
 
+    @np.errstate(all="ignore")
     def _compute(self, batch: list[Piece]) -> list[tuple[Piece, F32]]:
         features = np.concatenate([piece.features for piece in batch], dtype=np.float32)
         computation = self._compile([len(piece.features) for piece in batch])

@@ -13,11 +13,10 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32, I64, to_host
 from kaldi_py.backend.device import CPU, Device, split_to_fit
-from kaldi_py.backend.pool import map_in_order
+from kaldi_py.backend.pool import batches, map_on_blas_cores
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import Blocks
 from kaldi_py.nnet import native_loop
-from kaldi_py.nnet.batches import batches
 from kaldi_py.nnet.chunks import Chunk, Chunking, cut
 from kaldi_py.nnet.computation import Request
 from kaldi_py.nnet.descriptors import Node
@@ -49,13 +48,40 @@ class Utterance:
     """The frames from one row of such a matrix to the next."""
 
 
+def check_usable(utterance: Utterance) -> None:
+    """Raise BadItem if no network could make anything of the utterance."""
+    if not len(utterance.features):
+        raise BadItem("it has no frames")
+    if not np.isfinite(utterance.features).all():
+        raise BadItem("its features hold a NaN or an infinity")
+    for name, values in utterance.vectors.items():
+        if not np.isfinite(values).all():
+            raise BadItem(f"its {name} holds a NaN or an infinity")
+
+
+def check_output(key: str, rows: F32, advice: str = "") -> None:
+    if not _is_finite(rows):
+        raise KaldiError(
+            f"The output for {key} holds a NaN or an infinity. "
+            f"{advice or 'The weights or the features are too large; did training diverge?'}"
+        )
+
+
+@np.errstate(all="ignore")
+def _is_finite(rows: F32) -> bool:
+    # One product reads the rows faster than a test of each element, and cannot overflow.
+    return bool(np.isfinite(rows @ np.full(rows.shape[-1], 1e-10, np.float32)).all())
+
+
 class Forward:
     """Runs a network in test mode, with the weights that it has now.
 
     With `pad`, the first and last frames are repeated for context; without, the output is
-    shorter. `finish` changes blocks of output rows on the device, perhaps in place.
+    shorter. `finish` changes blocks of output rows on the device, perhaps in place. An output
+    that is then not finite is an error, which ends with `advice` if there is any.
     """
 
+    @np.errstate(all="ignore")
     def __init__(
         self,
         graph: Graph,
@@ -66,6 +92,7 @@ class Forward:
         finish: Callable[[F32], F32] | None = None,
         subsampling: int = 1,
         chunking: Chunking | None = None,
+        advice: str = "",
     ) -> None:
         for name in (INPUT, output):
             if name not in graph.nodes:
@@ -74,7 +101,7 @@ class Forward:
         self._graph = graph = freeze(graph, output)
         graph.move_to(device)
         self._device, self._output, self._pad, self._finish = device, output, pad, finish
-        self._stride, self._chunking = subsampling, chunking
+        self._stride, self._chunking, self._advice = subsampling, chunking, advice
         self._horizon = Horizon(graph, [output], subsampling)
         reach = self._horizon.reach
         self._vectors = [n for n in reach if n != INPUT and not graph.nodes[n].sources]
@@ -101,19 +128,16 @@ class Forward:
 
     def check(self, utterance: Utterance) -> None:
         """Raise BadItem if the utterance does not fit the network."""
-        key, (rows, dim) = utterance.key, utterance.features.shape
+        rows, dim = utterance.features.shape
         if rows <= (0 if self._pad else sum(self.context)):
-            raise BadItem(f"Utterance {key} has too few frames ({rows}).")
+            raise BadItem(f"it has too few frames ({rows})")
         if dim != (wanted := self._graph.nodes[INPUT].dim):
-            raise BadItem(
-                f"Utterance {key} has {dim}-dimensional features, but the network takes {wanted}."
-            )
+            raise BadItem(f"it has {dim}-dimensional features, but the network takes {wanted}")
         for name in dict.fromkeys([*self._vectors, *utterance.vectors]):
             found = utterance.vectors[name].shape[-1] if name in utterance.vectors else 0
             if found != (wanted := node.dim if (node := self._graph.nodes.get(name)) else 0):
                 raise BadItem(
-                    f"Utterance {key} has {found} values for the input {name}, but the network "
-                    f"takes {wanted}."
+                    f"it has {found} values for the input {name}, but the network takes {wanted}"
                 )
 
     def frames(self, utterance: Utterance) -> int:
@@ -121,17 +145,13 @@ class Forward:
         lost = 0 if self._pad else sum(self.context)
         return -((lost - len(utterance.features)) // self._stride)
 
-    def __call__(self, features: F32) -> F32:
-        self.check(utterance := Utterance("", features))
-        return self._compute([utterance])[0][1]
-
     def map(self, utterances: Iterable[Utterance]) -> Iterator[tuple[str, F32]]:
         """Yield each key with its output on the host, in order."""
         groups = batches(utterances, self._checked_rows, self._is_full)
         if self._device.is_gpu:
             results = (split_to_fit(self._compute, batch) for batch in groups)
             return (item for result in results for item in result)
-        return (item for result in map_in_order(self._compute, groups) for item in result)
+        return (item for result in map_on_blas_cores(self._compute, groups) for item in result)
 
     def tables(self, utterances: Iterable[Utterance]) -> Iterator[tuple[str, Blocks]]:
         """Like `map`, for a writer of `BLOCKS`. A long output is computed while it is written."""
@@ -144,11 +164,14 @@ class Forward:
 
     def blocks(self, utterance: Utterance) -> Iterator[F32]:
         """Yield the output a few rows at a time. Memory does not grow with the length."""
-        self.check(utterance)
+        self._checked_rows(utterance)
         return (block for _, _, block in self._pieces([utterance]))
 
     def _checked_rows(self, utterance: Utterance) -> int:
-        self.check(utterance)
+        try:
+            self.check(utterance)
+        except BadItem as fault:
+            raise BadItem(f"Cannot compute utterance {utterance.key}: {fault}.") from None
         return len(utterance.features)
 
     def _is_full(self, sequences: int, rows: int) -> bool:
@@ -213,11 +236,15 @@ class Forward:
                 inputs[name] = np.array(vectors, np.float32)
             wanted = [np.arange(done, min(stop, counts[n])) * stride for n in active]
             request = Request(rows, {self._output: _indexes(wanted, active)}, lengths)
-            y = stream.advance(request, inputs, is_last)[self._output]
-            y = to_host(self._finish(y) if self._finish else y)
+            with np.errstate(all="ignore"):
+                y = stream.advance(request, inputs, is_last)[self._output]
+                y = to_host(self._finish(y) if self._finish else y)
+            is_finite = _is_finite(y)
             for n, t in zip(active, wanted, strict=True):
-                block, y = y[: len(t)], y[len(t) :]
-                yield group[n][0], group[n][1].row + done, block
+                (number, chunk), block, y = group[n], y[: len(t)], y[len(t) :]
+                if not is_finite:
+                    check_output(batch[number].key, block, self._advice)
+                yield number, chunk.row + done, block
             done, supplied = stop, np.maximum(supplied, limit)
 
     def _segment_end(self, counts: I64, done: int) -> int:

@@ -21,6 +21,17 @@ class Model:
     transitions: TransitionModel | None = None
     priors: F32 = field(default_factory=lambda: np.zeros(0, np.float32))
 
+    def positive_priors(self, name: str, outputs: int, advice: str = "") -> F32:
+        """Return the priors, for dividing by. `name` is the model's, for the error."""
+        usable = np.count_nonzero(np.isfinite(self.priors) & (self.priors > 0))
+        if not usable == len(self.priors) == outputs:
+            raise KaldiError(
+                f"{name} needs a positive prior for each of its {outputs} outputs, but has "
+                f"{len(self.priors)} priors, {usable} of them positive. "
+                f"{advice or 'nnet-adjust-priors sets them.'}"
+            )
+        return self.priors
+
     def write(self, wxfilename: str, binary: bool) -> None:
         with create_object(wxfilename, binary) as writer:
             if self.transitions:

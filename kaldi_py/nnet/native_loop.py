@@ -15,7 +15,7 @@ from kaldi_py.backend.kernel import compiled
 from kaldi_py.backend.panels import aligned, link_blas, multiply
 from kaldi_py.nnet.components.activations import Sigmoid, Tanh
 from kaldi_py.nnet.components.gates import LstmCell, Product, cell_forward
-from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
+from kaldi_py.nnet.components.scalars import sigmoid32, tanh32
 from kaldi_py.nnet.computation import (
     Gather,
     Loop,

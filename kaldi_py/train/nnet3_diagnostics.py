@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kaldi_py.backend.arrays import F64
-from kaldi_py.backend.pool import map_in_order
+from kaldi_py.backend.pool import map_on_blas_cores
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.executor import Execution
 from kaldi_py.train.nnet3_minibatch import Minibatch, Score, Share
@@ -40,7 +40,7 @@ def diagnose(minibatches: Iterable[Minibatch], with_accuracy: bool, on_gpu: bool
 
     found = Diagnostics()
     shares = enumerate(share for minibatch in minibatches for share in minibatch.shares)
-    for scores in (map if on_gpu else map_in_order)(score, shares):
+    for scores in (map if on_gpu else map_on_blas_cores)(score, shares):
         for name, one, classes in scores:
             found.objectives[name].add(one.objective, one.weight)
             if classes is not None:

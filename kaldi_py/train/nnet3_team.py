@@ -11,29 +11,25 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from kaldi_py.backend.arrays import F64
+from kaldi_py.backend.pool import BlasCores
 
 T = TypeVar("T")
 R = TypeVar("R")
 Mean = Callable[[F64, int], F64]
 
-# They take turns in the interpreter, so more would gain little.
-_MAX_THREADS = 8
-
 
 class Team:
     def __init__(self, size: int | None = None) -> None:
         """By default there is a thread for each that the BLAS library would use."""
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._cores = max((library["num_threads"] for library in self._blas.info()), default=1)
-        self.size = size or min(self._cores, _MAX_THREADS)
+        self._cores = BlasCores()
+        self.size = size or self._cores.workers
         self._pool = ThreadPoolExecutor(self.size)
 
     def alone(self) -> AbstractContextManager[object]:
         """Within the block, the BLAS library's threads stay asleep."""
-        return self._blas.limit(limits=max(1, self._cores // self.size))
+        return self._cores.shared_by(self.size)
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Each thread takes the next item when it is free."""

@@ -61,8 +61,7 @@ class Nnet3Trainer:
     def __init__(
         self, network: Nnet3, name: str, options: TrainerOptions, device: Device, cluster: Cluster
     ) -> None:
-        if place := network.find_non_finite():
-            raise KaldiError(f"{name} holds a NaN or an infinity, in {place}.")
+        network.check_finite(name)
         self.network, self.options, self.cluster = network, options, cluster
         self.graph = network.lower()
         self.graph.move_to(device)

@@ -8,7 +8,7 @@ from numpy import float32
 
 from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
-from kaldi_py.nnet.components.recurrent import clipped
+from kaldi_py.nnet.components.scalars import clipped
 from kaldi_py.nnet.nnet1.lowering import Coefficients
 from kaldi_py.nnet.parameters import Parameter
 from kaldi_py.train.natural_gradient import Rows, add_transposed_product

@@ -110,8 +110,8 @@ def test_a_bad_utterance_is_skipped_and_counted(linked, ours):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("tdnn.raw ark:online.ark", "a1 has 3-dimensional features, but the network takes 13"),
-        ("ivector.raw ark:feats.ark", "a1 has 0 values for the input ivector"),
+        ("tdnn.raw ark:online.ark", "a1: it has 3-dimensional features, but the network takes 13"),
+        ("ivector.raw ark:feats.ark", "a1: it has 0 values for the input ivector"),
         ("--ivectors=ark:vectors.ark tdnn.raw ark:feats.ark", "but the network takes 0"),
         (f"{ONLINE} --online-ivector-period=1 ivector.raw ark:feats.ark", "a1 has 131 frames"),
         ("--online-ivectors=ark:online.ark ivector.raw ark:feats.ark", "--online-ivector-period"),

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from nnet1.weights import flat, set_flat
 
 from kaldi_py.backend.device import CPU
 from kaldi_py.errors import KaldiError
@@ -205,14 +206,14 @@ def test_the_flat_gradient_is_the_slope_of_the_weighted_loss(init, layer, object
     (batch,) = parallel_streams(data, CPU.upload, 2, 100, None)
 
     def run(values):
-        net.set_flat(values)
+        set_flat(net, values)
         loss = FrameLoss(objective, 4, CPU)
         trainer = FrameTrainer(Nnet1([], ""), net, loss, SgdOptions(learn_rate=0), CPU)
         trainer.step(batch, show=True)
         gradient = gradient_network(net, trainer.graph, trainer.rule.gradients)
-        return loss.loss * batch.weights.sum(), gradient.flat()
+        return loss.loss * batch.weights.sum(), flat(gradient)
 
-    start = net.flat()
+    start = flat(net)
     for _ in range(3):
         step = 0.003 * rng.standard_normal(len(start), np.float32)
         slope = (run(start + step)[0] - run(start - step)[0]) / 2

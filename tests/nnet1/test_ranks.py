@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from nnet1.weights import flat
 from support import DIGITS, needs_mpi, relative_error
 
 from kaldi_py.io.codecs import INT_VECTOR, MATRIX
@@ -55,8 +56,8 @@ def frames(tmp_path):
 
 @pytest.fixture
 def change(tmp_path):
-    start = read_nnet1(f"{tmp_path}/nested.nnet").flat()
-    return lambda name: read_nnet1(f"{tmp_path}/{name}").flat() - start
+    start = flat(read_nnet1(f"{tmp_path}/nested.nnet"))
+    return lambda name: flat(read_nnet1(f"{tmp_path}/{name}")) - start
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)

@@ -120,7 +120,7 @@ def test_both_initialisers_agree_and_kaldi_takes_the_example_protos(ours, kaldi)
         ("nnet-info dnn.proto", "a prototype"),
         ("echo '<Nnet> <Rbm> 3 3 ' | nnet-info -", "'<Rbm>' is not a supported component"),
         ("echo '[ 1 0 ; 1 0 ]' | cmvn-to-nnet - out", "frame count"),
-        ("nnet-forward splice.nnet ark:/dev/null ark:out", "no features"),
+        ("nnet-forward splice.nnet ark:/dev/null ark:out", "it is empty"),
         ("echo 'u [ 1 2 3 4 inf ]' | nnet-forward leaf.nnet ark:- ark:out", "features of u hold"),
         ("echo u [ $(seq -13 -1) ] | nnet-forward --apply-log splice.nnet ark:- ark:out", "for u"),
         ("nnet-forward --class-frame-counts=$D/pdf.counts leaf.nnet ark:- ark:out", "104 counts"),

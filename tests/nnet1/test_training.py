@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from nnet1.weights import flat
 from support import relative_error
 
 from kaldi_py.nnet.nnet1.network import read_nnet1
@@ -18,7 +19,7 @@ WEIGHTS = "--frame-weights=ark:frame_weights.ark --utt-weights=ark:utt_weights.a
 
 
 def change(folder, start, end):
-    return read_nnet1(f"{folder}/{end}.nnet").flat() - read_nnet1(f"{folder}/{start}.nnet").flat()
+    return flat(read_nnet1(f"{folder}/{end}.nnet")) - flat(read_nnet1(f"{folder}/{start}.nnet"))
 
 
 def figures(result, pattern=r"(?:AvgLoss:|AvgTargetEnt:|FRAME_ACCURACY >>) ([-+.\de]+)"):

@@ -215,4 +215,4 @@ def test_averaging_refuses_a_diverged_job(ours, digits, tmp_path):
     layer = model.network.updatable()[0]
     layer.fields["BiasParams"] = layer["BiasParams"] * np.float32("nan")
     model.write(str(tmp_path / "bad.mdl"), binary=True)
-    assert "bad.mdl has a NaN" in ours.error("nnet-am-average $D/final.mdl bad.mdl out")
+    assert "bad.mdl holds a NaN" in ours.error("nnet-am-average $D/final.mdl bad.mdl out")

@@ -6,7 +6,7 @@ from support import relative_error
 
 from kaldi_py.nnet.components.base import Run, Step
 from kaldi_py.nnet.components.convolution import Convolution
-from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
+from kaldi_py.nnet.components.scalars import sigmoid32, tanh32
 from kaldi_py.nnet.components.statistics import decay_batch_norm
 from kaldi_py.nnet.components.winograd import Winograd
 from kaldi_py.nnet.indexes import index

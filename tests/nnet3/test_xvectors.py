@@ -32,7 +32,8 @@ def test_bad_utterances_are_named_and_the_others_kept(ours, tmp_path):
         "nnet3-xvector-compute --min-chunk-size=0 --pad-input=false raw ark:odd.ark ark:- > out"
     )
     nan, short = result.lines("WARNING")
-    assert "utterance nan hold a NaN" in nan and "short has no chunk of at least 5 frames" in short
+    assert "nan: its features hold a NaN" in nan
+    assert "short: it has no chunk of at least 5 frames" in short
     assert result.status and "narrow has 3-dimensional" in result.lines("ERROR")[0]
     assert [key for key, _ in kaldiio.load_ark(str(tmp_path / "out"))] == ["good"]
 

@@ -3,14 +3,13 @@ import logging
 import click
 import numpy as np
 
-from kaldi_py.backend.arrays import F64
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.nnet1 import _options
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.streams import open_output
 from kaldi_py.nnet.graph import OUTPUT
-from kaldi_py.nnet.model import Model, read_model
+from kaldi_py.nnet.model import read_model
 from kaldi_py.nnet.nnet1.network import Nnet1, read_nnet1
 
 log = logging.getLogger(__name__)
@@ -61,15 +60,16 @@ def main(
             f"--feature-transform and --class-frame-counts are for nnet1, but {model_in} is an "
             f"{network.dialect} network. --use-priors takes the priors from the model."
         )
-    if place := network.find_non_finite():
-        raise KaldiError(f"{model_in} holds a NaN or an infinity, in {place}.")
+    network.check_finite(model_in)
     graph = network.lower()
     if OUTPUT not in graph.nodes:
         raise KaldiError(
             f"{model_in} has no node named {OUTPUT}; nnet3-copy --edits can rename one."
         )
     if use_priors and log_priors is None:
-        log_priors = prior_scale * _own_log_priors(model, model_in, graph.nodes[OUTPUT].dim)
+        advice = "For nnet1, give --class-frame-counts."
+        priors = model.positive_priors(model_in, graph.nodes[OUTPUT].dim, advice)
+        log_priors = prior_scale * np.log(priors, dtype=np.float64)
     takes_log = (apply_log or log_priors is not None) and gives_probabilities(graph)
     if apply_log and not takes_log:
         raise KaldiError(f"--apply-log needs probabilities, but {model_in} ends in no softmax.")
@@ -77,12 +77,3 @@ def main(
     with open_output(onnx_out) as writer:
         writer.write(data)
     log.info("Wrote %d bytes of ONNX to %s", len(data), onnx_out)
-
-
-def _own_log_priors(model: Model, name: str, dim: int) -> F64:
-    if len(model.priors) != dim or not (np.isfinite(model.priors) & (model.priors > 0)).all():
-        raise KaldiError(
-            f"--use-priors needs a positive prior for each of the {dim} outputs, but {name} has "
-            f"{(model.priors > 0).sum()}. For nnet1, give --class-frame-counts."
-        )
-    return np.log(model.priors, dtype=np.float64)

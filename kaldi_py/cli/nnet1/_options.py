@@ -9,16 +9,16 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F64
 from kaldi_py.cli import options
+from kaldi_py.cli.options import NOT_NEGATIVE
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_vector
 from kaldi_py.io.streams import open_object
+from kaldi_py.nnet.document import MAX_FLOAT
 from kaldi_py.nnet.nnet1.network import Nnet1, read_nnet1
-from kaldi_py.nnet.nnet1.types import MAX_FLOAT
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-NOT_NEGATIVE = click.FloatRange(0, MAX_FLOAT)
 DISABLED_LOG_PRIOR = MAX_FLOAT**0.5
 
 feature_transform = click.option(

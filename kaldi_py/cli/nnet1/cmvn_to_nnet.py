@@ -5,7 +5,7 @@ import numpy as np
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.nnet1._options import NOT_NEGATIVE
+from kaldi_py.cli.options import NOT_NEGATIVE
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_matrix
 from kaldi_py.io.streams import open_object

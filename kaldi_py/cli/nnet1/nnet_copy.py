@@ -32,12 +32,11 @@ log = logging.getLogger(__name__)
     help="Leave out this many components at the end.",
 )
 @click.option("--dropout-rate", default=-1.0, help="Set it in each <Dropout>; -1 leaves them.")
-@click.option(
+@options.number_list(
     "--from-parallel-component",
-    default=(),
-    type=options.IntegerList(),
-    help="Take a nested network: 3 is the third in the first <ParallelComponent>, and 2:3 the "
+    "Take a nested network: 3 is the third in the first <ParallelComponent>, and 2:3 the "
     "third in component 2.",
+    int,
 )
 @click.argument("model_in")
 @click.argument("model_out")

@@ -1,6 +1,6 @@
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import click
 import numpy as np
@@ -11,7 +11,8 @@ from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.nnet1 import _options
-from kaldi_py.errors import KaldiError
+from kaldi_py.cli.utterances import Utterances
+from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
@@ -59,32 +60,23 @@ def main(
     def finish(y: F32) -> F32:
         if apply_log:
             y += 1e-20
-            with np.errstate(all="ignore"):
-                device.xp.log(y, out=y)
+            device.xp.log(y, out=y)
         if class_frame_counts:
             y -= offsets
         return y
 
-    forward = Forward(net.lower(), device, finish=finish)
-    start, num_done, num_frames = time.perf_counter(), 0, 0
-    outputs = forward.tables(progress(_read(feature_rspecifier, net), "utterances"))
-    hint = " --apply-log needs probabilities." * apply_log
-    with TableWriter(feature_wspecifier, BLOCKS) as writer, np.errstate(all="ignore"):
-        for key, output in outputs:
-            writer[key] = output._replace(blocks=_finite(key, output.blocks, hint))
-            num_done, num_frames = num_done + 1, num_frames + output.rows
-        if not num_done:
-            raise KaldiError(f"There are no features in {feature_rspecifier}")
+    advice = "--apply-log needs probabilities." * apply_log
+    forward = Forward(net.lower(), device, finish=finish, advice=advice)
+    start, utterances = time.perf_counter(), Utterances(feature_rspecifier)
+    with TableWriter(feature_wspecifier, BLOCKS) as writer:
+        for key, output in forward.tables(_read(feature_rspecifier, net, utterances)):
+            writer[key] = output
+        utterances.require_output()
     seconds = time.perf_counter() - start
-    log.info("Done %d files in %gmin, (fps %g)", num_done, seconds / 60, num_frames / seconds)
-
-
-def _finite(key: str, blocks: Iterable[F32], hint: str) -> Iterator[F32]:
-    for block in blocks:
-        # One product reads the block faster than a test of each element.
-        if not np.isfinite(block @ np.full(block.shape[1], 1e-10, np.float32)).all():
-            raise KaldiError(f"The output for {key} holds a NaN or an infinity.{hint}")
-        yield block
+    log.info(
+        "Done %d files in %gmin, (fps %g)",
+        *(utterances.done, seconds / 60, utterances.frames / seconds),
+    )
 
 
 def _remove_softmax(net: Nnet1) -> None:
@@ -96,12 +88,12 @@ def _remove_softmax(net: Nnet1) -> None:
         log.warning("--no-softmax=true removes nothing: the last component is <%s>.", last)
 
 
-def _read(rspecifier: str, net: Nnet1) -> Iterator[Utterance]:
-    for key, features in read_table(rspecifier, MATRIX):
+def _read(rspecifier: str, net: Nnet1, utterances: Utterances) -> Iterator[Utterance]:
+    for key, features in progress(read_table(rspecifier, MATRIX), "utterances"):
         net.check_features(key, features)
-        if not np.isfinite(features).all():
+        if not np.isfinite(features).all():  # Kaldi stops here too.
             raise KaldiError(f"The features of {key} hold a NaN or an infinity.")
-        if len(features):
+        with utterances.attempt(key, len(features)):
+            if not len(features):
+                raise BadItem("it has no frames")
             yield Utterance(key, features)
-        else:
-            log.warning("Skipping %s, which has no frames.", key)

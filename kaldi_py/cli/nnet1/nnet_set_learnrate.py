@@ -2,19 +2,19 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.nnet1._options import NOT_NEGATIVE, pick
+from kaldi_py.cli.nnet1._options import pick
+from kaldi_py.cli.options import NOT_NEGATIVE
 from kaldi_py.errors import KaldiError
+from kaldi_py.nnet.document import MAX_FLOAT
 from kaldi_py.nnet.nnet1.network import Nnet1, read_nnet1
-from kaldi_py.nnet.nnet1.types import MAX_FLOAT
 
 
 @kaldi_command("nnet-set-learnrate")
 @options.binary
-@click.option(
+@options.number_list(
     "--components",
-    default=(),
-    type=options.IntegerList(),
-    help="Colon-separated components, numbered from 1 as by nnet-info; all if empty.",
+    "Colon-separated components, numbered from 1 as by nnet-info; all if empty.",
+    int,
 )
 @click.option("--coef", default=1.0, type=NOT_NEGATIVE, help="Multiplies the next two.")
 @click.option("--weight-coef", default=1.0, type=NOT_NEGATIVE, help="Coefficient for weights.")

@@ -5,7 +5,7 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.model_tools import number_list
+from kaldi_py.cli.options import number_list
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.editing import add_models, average_weights
 from kaldi_py.nnet.model import read_model
@@ -16,9 +16,13 @@ log = logging.getLogger(__name__)
 @kaldi_command("nnet-am-average")
 @options.binary
 @options.flag("--sum", False, "Sum instead of averaging; --weights are then used as they are.")
-@number_list("--weights", "A weight for each model, separated by colons; they are normalised.")
+@number_list(
+    "--weights", "A weight for each model, separated by colons; they are normalised.", gaps=True
+)
 @options.flag("--skip-last-layer", False, "From the last trainable layer on, keep the first model.")
-@number_list("--skip-layers", "Components to keep from the first model; -1 is the last.", int)
+@number_list(
+    "--skip-layers", "Components to keep from the first model; -1 is the last.", int, gaps=True
+)
 @click.argument("model_in", nargs=-1, required=True)
 @click.argument("model_out")
 def main(

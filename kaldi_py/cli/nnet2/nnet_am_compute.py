@@ -10,13 +10,11 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.nnet2._tables import require_output
-from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
-from kaldi_py.nnet.editing import check_finite
-from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.forward import Forward, Utterance, check_usable
 from kaldi_py.nnet.graph import OUTPUT
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet2.network import Nnet2
@@ -49,39 +47,28 @@ def main(
     e.g.: nnet-am-compute --divide-by-priors --apply-log final.mdl scp:feats.scp ark:loglikes.ark
     """
     model, network = read_model_of(Nnet2, model_in)
-    check_finite(network, model_in)
-    graph, device, priors = network.lower(), select_device(use_gpu), model.priors
-    if divide_by_priors and not (len(priors) == graph.nodes[OUTPUT].dim and priors.min() > 0):
-        raise KaldiError(
-            f"{model_in} lacks a positive prior for each output; see nnet-adjust-priors."
-        )
-    inverse_priors = device.upload(1 / priors) if divide_by_priors else None
+    network.check_finite(model_in)
+    graph, device, inverse_priors = network.lower(), select_device(use_gpu), None
+    if divide_by_priors:
+        inverse_priors = device.upload(1 / model.positive_priors(model_in, graph.nodes[OUTPUT].dim))
     finish = partial(_finish, inverse_priors, apply_log)
     forward = Forward(graph, device, pad=pad_input, finish=finish)
-    done = frames = skipped = 0
+    utterances = Utterances(feature_rspecifier)
 
     def usable() -> Iterator[Utterance]:
-        nonlocal frames, skipped
         for key, features in progress(read_table(feature_rspecifier, MATRIX), "utterances"):
-            try:
-                forward.check(utterance := Utterance(key, features))
-                if not np.isfinite(features).all():
-                    raise BadItem(f"Utterance {key} has a NaN or an infinity in its features.")
-            except BadItem as fault:
-                log.warning("%s Skipping it.", fault)
-                skipped += 1
-            else:
-                frames += len(features)
+            with utterances.attempt(key, len(features)):
+                check_usable(utterance := Utterance(key, features))
+                forward.check(utterance)
                 yield utterance
 
     with TableWriter(output_wspecifier, BLOCKS) as writer:
         for key, output in forward.tables(usable()):
             writer[key] = output
-            done += 1
-        require_output(done, feature_rspecifier, skipped)
+        utterances.require_output()
     log.info(
         "Processed %d feature files, %d frames of input were processed; skipped %d.",
-        *(done, frames, skipped),
+        *(utterances.done, utterances.frames, utterances.failed),
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.model_tools import NOT_NEGATIVE, number_list
+from kaldi_py.cli.options import NOT_NEGATIVE, number_list
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet import editing
 from kaldi_py.nnet.model import read_model, read_model_of
@@ -21,13 +21,15 @@ _NO_DROPOUT = "No effect: nnet2 models with dropout layers are refused."
 @options.binary
 @click.option("--learning-rate-factor", default=1.0, type=NOT_NEGATIVE, help="Scale all rates.")
 @click.option("--learning-rate", default=-1.0, help="If not negative, the rate of every layer.")
-@number_list("--learning-rates", "A rate for each trainable layer, separated by colons.")
+@number_list("--learning-rates", "A rate for each trainable layer, separated by colons.", gaps=True)
 @click.option(
     "--learning-rate-scales",
     default="",
     help="Last, scale the rates by type: AffineComponent=0.5:AffineComponentPreconditioned=2.",
 )
-@number_list("--scales", "A factor on the weights of each trainable layer, separated by colons.")
+@number_list(
+    "--scales", "A factor on the weights of each trainable layer, separated by colons.", gaps=True
+)
 @click.option("--truncate", default=-1, help="If not negative, keep only this many components.")
 @options.flag("--remove-preconditioning", False, "Make every trainable layer an AffineComponent.")
 @options.flag("--collapse", False, "Multiply neighbouring affine layers into one.")

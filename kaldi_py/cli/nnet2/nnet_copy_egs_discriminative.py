@@ -7,7 +7,7 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.nnet2._tables import require_output
+from kaldi_py.cli.utterances import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.train.combine_examples import with_speaker_vector

@@ -8,8 +8,7 @@ from kaldi_py.backend.arrays import I32
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
-from kaldi_py.cli.model_tools import NOT_NEGATIVE
-from kaldi_py.cli.nnet2._tables import require_output
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.codecs import INT_VECTOR
 from kaldi_py.io.matrix_parts import STORED_MATRIX
@@ -40,7 +39,7 @@ _NOT_NEEDED = "No effect: paths are never merged or relabelled, since that chang
 @click.option(
     "--acoustic-scale",
     default=0.1,
-    type=NOT_NEGATIVE,
+    type=options.NOT_NEGATIVE,
     help="Weight on the stored acoustic costs that stand in for the far side of such a cut.",
 )
 @options.flag("--test", False, "Check that the examples give the whole lattice's error signal.")
@@ -96,12 +95,12 @@ def main(
         transitions, context, split and local, excise and local, max_rows, acoustic_scale, joinable
     )
     check = _self_test(maker, criterion, drop_frames) if test else None
-    skipped: list[str] = []
+    utterances = Utterances(feature_rspecifier)
     widths = {sum(inputs)}
-    done = written = frames = kept = inexact = 0
+    written = kept = inexact = 0
     with TableWriter(examples_wspecifier, DISCRIMINATIVE_EXAMPLE) as writer:
         tables = feature_rspecifier, alignment_rspecifier, lattice_rspecifier
-        for key, alignment, lattice, pieces in _utterances(maker, *tables, skipped):
+        for key, alignment, lattice, pieces in _utterances(maker, *tables, utterances):
             exact = all(piece.is_exact for piece in pieces) and (local or len(pieces) == 1)
             if (
                 check
@@ -114,7 +113,7 @@ def main(
             for piece in pieces:
                 writer[str(written)] = piece.example
                 written, kept = written + 1, kept + len(piece.frames)
-            done, frames, inexact = done + 1, frames + len(alignment), inexact + (not exact)
+            inexact += not exact
             if (width := pieces[0].example.features.shape[1]) not in widths:
                 widths.add(width)
                 log.warning(
@@ -122,46 +121,42 @@ def main(
                     "takes %d.",
                     *(key, width, model_in, sum(inputs)),
                 )
-        require_output(done, feature_rspecifier, len(skipped))
+        utterances.require_output()
     if inexact:
         log.warning(
             "%d utterances had no exact cut that fits --max-length=%d, so their gradient is "
             "approximate.",
             *(inexact, max_length),
         )
-    log.info("Made %d examples, which keep %d of %d frames.", written, kept, frames)
+    log.info("Made %d examples, which keep %d of %d frames.", written, kept, utterances.frames)
     log.info(
         "Finished generating examples, successfully processed %d feature files, %d had errors.",
-        *(done, len(skipped)),
+        *(utterances.done, utterances.failed),
     )
 
 
 def _utterances(
-    maker: ExampleMaker, features_in: str, alignments_in: str, lattices_in: str, skipped: list[str]
+    maker: ExampleMaker,
+    features_in: str,
+    alignments_in: str,
+    lattices_in: str,
+    utterances: Utterances,
 ) -> Iterator[tuple[str, I32, Lattice, list[Piece]]]:
-    """Yield the usable utterances with their examples; log and list the others as skipped."""
-
-    def skip(key: str, cause: object) -> None:
-        log.warning("Skipping utterance %s: %s.", key, cause)
-        skipped.append(key)
-
+    """Yield the usable utterances with their examples."""
     with (
         RandomTable(alignments_in, INT_VECTOR) as alignments,
         RandomTable(lattices_in, LATTICE) as lattices,
     ):
         for key, features in progress(read_table(features_in, STORED_MATRIX), "utterances"):
             alignment, lattice = alignments.get(key), lattices.get(key)
-            if alignment is None or lattice is None:
-                missing = "alignment" if alignment is None else "lattice"
-                skip(key, f"it has {features.shape[0]} frames of features, but no {missing}")
-                continue
-            try:
+            with utterances.attempt(key, frames := features.shape[0]):
+                if alignment is None or lattice is None:
+                    missing = "alignment" if alignment is None else "lattice"
+                    raise BadItem(f"it has {frames} frames of features, but no {missing}")
                 yield key, alignment, lattice, maker(features, alignment, lattice)
-            except BadItem as fault:
-                skip(key, fault)
         # The alignments may be those of all jobs, but the lattices are this job's own.
         for key in lattices.other_keys():
-            skip(key, "it has a lattice, but no features")
+            utterances.skip(key, "it has a lattice, but no features")
 
 
 def _self_test(

@@ -5,9 +5,9 @@ import numpy as np
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.model_tools import NOT_NEGATIVE, POSITIVE
+from kaldi_py.cli.options import NOT_NEGATIVE, POSITIVE
 from kaldi_py.errors import KaldiError
-from kaldi_py.nnet.editing import check_finite, check_same_shape
+from kaldi_py.nnet.editing import check_same_shape
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet2 import surgery
 from kaldi_py.nnet.nnet2.network import Nnet2
@@ -45,8 +45,8 @@ def main(
     """
     _, previous = read_model_of(Nnet2, previous_model_in)
     model, current = read_model_of(Nnet2, current_model_in)
-    check_finite(previous, previous_model_in)
-    check_finite(current, current_model_in)
+    previous.check_finite(previous_model_in)
+    current.check_finite(current_model_in)
     if previous.num_parameters() != current.num_parameters():
         # The stock scripts call this after adding a layer too, and expect it to succeed.
         log.warning("The models differ in size, so the learning rates stay as they are.")

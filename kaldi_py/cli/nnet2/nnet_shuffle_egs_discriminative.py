@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.nnet2._tables import require_output
+from kaldi_py.cli.utterances import require_output
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.train.examples import STORED_EXAMPLE, StoredExample
 

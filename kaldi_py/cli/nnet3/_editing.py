@@ -5,7 +5,7 @@ import logging
 import click
 
 from kaldi_py.cli import options
-from kaldi_py.cli.model_tools import LARGEST
+from kaldi_py.cli.options import LARGEST
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet import editing
 from kaldi_py.nnet.model import Model, read_model_of

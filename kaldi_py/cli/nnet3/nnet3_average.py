@@ -5,7 +5,7 @@ import click
 
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
-from kaldi_py.cli.model_tools import number_list
+from kaldi_py.cli.options import number_list
 from kaldi_py.nnet.editing import add_models, average_weights
 from kaldi_py.nnet.model import Model, read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 @kaldi_command("nnet3-average")
 @options.binary
-@number_list("--weights", "A weight for each network, separated by colons; they are normalised.")
+@number_list(
+    "--weights", "A weight for each network, separated by colons; they are normalised.", gaps=True
+)
 @click.option("--num-threads", default=-1, help="No effect: the files are read one at a time.")
 @click.argument("nnet_in", nargs=-1, required=True)
 @click.argument("nnet_out")

@@ -2,7 +2,6 @@ import contextlib
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,13 +15,14 @@ from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.nnet3._engine_options import cuda_options, engine_options, inference_options
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 from kaldi_py.nnet.chunks import Chunking, depends_on_chunks
 from kaldi_py.nnet.document import MAX_CONTEXT
-from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.forward import Forward, Utterance, check_usable
 from kaldi_py.nnet.graph import OUTPUT, Graph
 from kaldi_py.nnet.model import read_model
 
@@ -96,7 +96,7 @@ def main(
     nnet_in: str,
     features_rspecifier: str,
     matrix_wspecifier: str,
-) -> int:
+) -> None:
     """Run features through a network and write its output.
 
     e.g.: nnet3-compute --use-priors=true final.mdl scp:feats.scp ark:loglikes.ark
@@ -107,8 +107,7 @@ def main(
     if online_ivectors and online_ivector_period < 1:
         raise KaldiError("--online-ivectors needs a positive --online-ivector-period.")
     device, model = select_device(use_gpu), read_model(nnet_in)
-    if name := model.network.find_non_finite():
-        raise KaldiError(f"{nnet_in} has a NaN or an infinity in {name}.")
+    model.network.check_finite(nnet_in)
     graph = model.network.lower()
     if output_node not in graph.nodes:
         raise KaldiError(f"{nnet_in} has no node named {output_node}.")
@@ -119,15 +118,14 @@ def main(
         if not len(model.priors):
             log.warning("%s has no priors, so none are subtracted.", nnet_in)
         else:
-            log_priors = device.upload(_logs(model.priors, width, nnet_in))
+            log_priors = device.upload(np.log(model.positive_priors(nnet_in, width)))
 
     def finish(y: F32) -> F32:
         if log_priors is not None:
             y -= log_priors
         if acoustic_scale != 1:
             y *= np.float32(acoustic_scale)
-        with np.errstate(over="ignore"):
-            return array_module(y).exp(y, out=y) if apply_exp else y
+        return array_module(y).exp(y, out=y) if apply_exp else y
 
     extra = (
         extra_left_context,
@@ -150,8 +148,9 @@ def main(
         finish=finish,
         subsampling=frame_subsampling_factor,
         chunking=chunking,
+        advice="--apply-exp needs logarithms." * apply_exp,
     )
-    tally: Counter[str] = Counter()
+    utterances = Utterances(features_rspecifier)
     with contextlib.ExitStack() as stack:
         source = _Ivectors(period=online_ivector_period if online_ivectors else 0)
         if table := ivectors or online_ivectors:
@@ -159,17 +158,10 @@ def main(
         if ivectors and utt2spk:
             source.speakers = stack.enter_context(RandomTable(utt2spk, WORDS))
         writer = stack.enter_context(TableWriter(matrix_wspecifier, BLOCKS))
-        utterances = progress(_read(features_rspecifier, source, tally), "utterances")
-        for key, output in forward.tables(utterances):
+        for key, output in forward.tables(_read(features_rspecifier, source, utterances)):
             writer[key] = output
-    elapsed = time.monotonic() - start
-    log.info(
-        "Time taken %gs: real-time factor assuming 100 frames/sec is %g",
-        elapsed,
-        elapsed * 100 / max(tally["frames"], 1),
-    )
-    log.info("Done %d utterances, failed for %d", tally["done"], tally["failed"])
-    return 0 if tally["done"] else 1
+        utterances.log_speed(time.monotonic() - start)
+        utterances.finish()
 
 
 def _chunk_frames(asked: int, stride: int, graph: Graph) -> int:
@@ -177,14 +169,6 @@ def _chunk_frames(asked: int, stride: int, graph: Graph) -> int:
     if frames != asked:
         log.info("Increasing --frames-per-chunk from %d to %d.", asked, frames)
     return frames
-
-
-def _logs(priors: F32, outputs: int, model: str) -> F32:
-    if len(priors) != outputs:
-        raise KaldiError(f"{model} has {len(priors)} priors, but {outputs} outputs.")
-    if not (priors > 0).all():
-        raise KaldiError(f"Prior {np.argmin(priors > 0)} of {model} is not positive.")
-    return np.log(priors)
 
 
 @dataclass
@@ -200,11 +184,7 @@ class _Ivectors:
         owner = " ".join(self.speakers.get(key) or ()) if self.speakers else key
         found = self.table.get(owner) if owner else None
         if found is None or not found.size:
-            raise BadItem(
-                f"No {'online ' * bool(self.period)}iVector available for utterance {key}"
-            )
-        if not np.isfinite(found).all():
-            raise BadItem(f"The iVector of utterance {key} holds a NaN or an infinity")
+            raise BadItem(f"it has no {'online ' * bool(self.period)}iVector")
         if self.period and len(features) - len(found) * self.period > 2 * _MAX_UNCOVERED_FRAMES:
             raise KaldiError(
                 f"Utterance {key} has {len(features)} frames, but {len(found)} i-vectors that are "
@@ -213,17 +193,8 @@ class _Ivectors:
         return Utterance(key, features, {_IVECTOR: found}, self.period or 1)
 
 
-def _read(rspecifier: str, ivectors: _Ivectors, tally: Counter[str]) -> Iterator[Utterance]:
-    for key, features in read_table(rspecifier, MATRIX):
-        try:
-            if not len(features):
-                raise BadItem(f"Zero-length utterance: {key}")
-            if not np.isfinite(features).all():
-                raise BadItem(f"The features of utterance {key} hold a NaN or an infinity")
-            utterance = ivectors.join(key, features)
-        except BadItem as problem:
-            log.warning("%s", problem)
-            tally["failed"] += 1
-        else:
-            tally.update(done=1, frames=len(features))
+def _read(rspecifier: str, ivectors: _Ivectors, utterances: Utterances) -> Iterator[Utterance]:
+    for key, features in progress(read_table(rspecifier, MATRIX), "utterances"):
+        with utterances.attempt(key, len(features)):
+            check_usable(utterance := ivectors.join(key, features))
             yield utterance

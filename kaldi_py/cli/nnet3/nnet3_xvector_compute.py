@@ -1,6 +1,4 @@
-import logging
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 import click
@@ -15,7 +13,8 @@ from kaldi_py.cli.nnet3._engine_options import (
     inference_options,
     without_effect,
 )
-from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.cli.utterances import Utterances
+from kaldi_py.errors import KaldiError
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.nnet.document import MAX_CONTEXT
@@ -23,8 +22,6 @@ from kaldi_py.nnet.embeddings import Embedder, Piece
 from kaldi_py.nnet.graph import INPUT, OUTPUT
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
-
-log = logging.getLogger(__name__)
 
 # Kaldi's program takes these from nnet3-compute and from its compiler; none changes its result.
 _UNUSED = {
@@ -69,15 +66,14 @@ def main(
     nnet_in: str,
     features_rspecifier: str,
     vector_wspecifier: str,
-) -> int:
+) -> None:
     """Write one vector for each utterance, from a network that pools statistics over time.
 
     e.g.: nnet3-xvector-compute --chunk-size=10000 extract.raw scp:feats.scp ark:xvectors.ark
     """
     start = time.monotonic()
     device, (_, network) = select_device(use_gpu), read_model_of(Nnet3, nnet_in)
-    if name := network.find_non_finite():
-        raise KaldiError(f"{nnet_in} has a NaN or an infinity in {name}.")
+    network.check_finite(nnet_in)
     if not network.is_simple():
         raise KaldiError(f"{nnet_in} needs nodes named {INPUT} and {OUTPUT}.")
     graph, chunk = network.lower(), chunk_size if chunk_size > 0 else None
@@ -85,22 +81,15 @@ def main(
         embedder = Embedder(graph, device, chunk, min_chunk_size, pad_input)
     except KaldiError as error:
         raise KaldiError(f"{nnet_in} is not an x-vector network. {error}") from None
-    tally: Counter[str] = Counter()
+    utterances = Utterances(features_rspecifier)
 
     def pieces() -> Iterator[Piece]:
         for key, features in progress(read_table(features_rspecifier, MATRIX), "utterances"):
-            try:
+            with utterances.attempt(key, len(features)):
                 yield from embedder.cut(key, features)
-                tally.update(done=1, frames=len(features))
-            except BadItem as problem:
-                log.warning("%s", problem)
-                tally["failed"] += 1
 
     with TableWriter(vector_wspecifier, VECTOR) as writer:
         for key, vector in embedder.map(pieces()):
             writer[key] = vector
-    elapsed = time.monotonic() - start
-    factor = elapsed * 100 / max(tally["frames"], 1)
-    log.info("Time taken %gs: real-time factor assuming 100 frames/sec is %g", elapsed, factor)
-    log.info("Done %d utterances, failed for %d", tally["done"], tally["failed"])
-    return 0 if tally["done"] else 1
+        utterances.log_speed(time.monotonic() - start)
+        utterances.finish()

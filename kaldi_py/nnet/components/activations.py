@@ -9,7 +9,7 @@ from numpy import float32
 from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.base import Activations, Component, Step
-from kaldi_py.nnet.components.exponential import exp_of_negative
+from kaldi_py.nnet.components.scalars import exp_of_negative
 from kaldi_py.nnet.parameters import Parameter
 
 _RELU, _TANH, _SIGMOID = range(3)

@@ -11,7 +11,7 @@ from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
 from kaldi_py.nnet.components.linear import Multiply, learns, update_by_gradient
-from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
+from kaldi_py.nnet.components.scalars import sigmoid32, tanh32
 from kaldi_py.nnet.components.statistics import accumulate
 from kaldi_py.nnet.indexes import sequence_of, time_of
 from kaldi_py.nnet.parameters import Parameter

@@ -9,7 +9,7 @@ from kaldi_py.backend.arrays import F32, Const, array_module
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
 
-_MEAN_SQUARE_FLOOR = 2.0**-66
+MEAN_SQUARE_FLOOR = 2.0**-66
 
 
 class Pnorm(Component):
@@ -114,7 +114,7 @@ def _normalize(row: int, x: F32, dim: int, rms: float, y: F32, scales: F32) -> N
     for j in range(lane(), dim, lanes()):
         squares += x[row * dim + j] * x[row * dim + j]
     relative = block_sum(squares) / (dim * rms * rms)
-    scale = float32(1 / sqrt(_MEAN_SQUARE_FLOOR if relative < _MEAN_SQUARE_FLOOR else relative))
+    scale = float32(1 / sqrt(MEAN_SQUARE_FLOOR if relative < MEAN_SQUARE_FLOOR else relative))
     for j in range(lane(), dim, lanes()):
         y[row * dim + j] = scale * x[row * dim + j]
     if lane() == 0:

@@ -10,7 +10,7 @@ from numpy import float32
 from kaldi_py.backend.arrays import F32, I32, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
 from kaldi_py.nnet.components.base import Component, Step
-from kaldi_py.nnet.components.squashing import sigmoid32, tanh32
+from kaldi_py.nnet.components.scalars import clipped, sigmoid32, tanh32
 from kaldi_py.nnet.parameters import Parameter
 
 
@@ -122,12 +122,6 @@ def _rows(frames: F32) -> F32:
 
 def _cap(setting: float) -> float:
     return setting if setting > 0 else inf
-
-
-def clipped(value: float32, cap: float32) -> float32:
-    """Limit a value to [-cap, cap], in a kernel. A NaN stays one."""
-    below = cap if value > cap else value
-    return -cap if below < -cap else below
 
 
 @kernel

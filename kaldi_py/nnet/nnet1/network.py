@@ -134,21 +134,6 @@ class Nnet1(Document):
     def weight_fields(self, record: Record) -> list[str]:
         return list(TYPES[record.type].weights(record))
 
-    def _weights(self) -> list[F32]:
-        return [record[name] for _, record in self.records() for name in self.weight_fields(record)]
-
-    def flat(self) -> F32:
-        """Return all the weights, those of nested networks in their place, in file order."""
-        return np.concatenate([np.zeros(0, np.float32), *self._weights()], axis=None)
-
-    def set_flat(self, values: F32) -> None:
-        if len(values) != (count := self.num_parameters()):
-            raise KaldiError(f"{self.origin} has {count} parameters, not {len(values)}.")
-        start = 0
-        for weights in self._weights():
-            weights[...] = values[start : start + weights.size].reshape(weights.shape)
-            start += weights.size
-
     def set_everywhere(self, setting: str, value: float) -> None:
         """Change a setting in each component that has it, at any depth."""
         for _, record in self.records():

@@ -15,10 +15,9 @@ from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_matrix
 from kaldi_py.io.streams import open_object, read_lines
 from kaldi_py.io.tokens import quote
-from kaldi_py.nnet.document import MAX_DIM, BadRecord, Record
+from kaldi_py.nnet.document import MAX_DIM, MAX_FLOAT, BadRecord, Record
 from kaldi_py.nnet.nnet1.network import MAX_DEPTH, Nnet1, read_nnet1
 from kaldi_py.nnet.nnet1.types import (
-    MAX_FLOAT,
     PARALLEL,
     TYPES,
     check_settings,
