@@ -83,10 +83,10 @@ job() {
   die "a job failed; see $(absolute "${1//JOB/*}")"
 }
 
-# warn_of_skipped <log>...: say so if jobs left utterances out.
+# warn_of_skipped <log>...: say so if jobs left out utterances of their share of the features.
 warn_of_skipped() {
   local count
-  count=$(cat "$@" | grep -ac '^WARNING.* Skipping') || return 0
+  count=$(grep -ah '^WARNING.* Skipping' "$@" | grep -avc 'a lattice, but no features') || return 0
   echo "${0##*/}: warning: $count skipped, as $(absolute "$1") and the logs beside it explain." >&2
 }
 
@@ -156,7 +156,7 @@ install_if_needed() {
   . set_path.sh
 }
 
-# plot <folder>... <picture>: draw the learning curves, if matplotlib is there.
+# plot [--title=TEXT] <folder>... <picture>: draw the learning curves, if matplotlib is there.
 plot() {
   local picture=${*: -1}
   python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("matplotlib"))' || {

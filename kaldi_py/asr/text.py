@@ -68,7 +68,8 @@ class Symbols:
 
 def read_word_ids(rspecifier: str, lexicon: dict[str, int], name: str) -> dict[str, list[int]]:
     """Read transcripts as ids, or name the words that the lexicon lacks."""
-    transcripts = read_transcripts(rspecifier)
+    if not (transcripts := read_transcripts(rspecifier)):
+        raise KaldiError(f"{rspecifier} is empty.")
     missing: dict[str, str] = {}
     for key, words in transcripts.items():
         for word in words:

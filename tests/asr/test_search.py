@@ -136,6 +136,26 @@ def test_bad_input_is_one_error(ours, command, stdin, cause):
     assert cause in ours.error(command, stdin=stdin.encode())
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "align-mono lang ark:text ark:empty ark:out",
+        "latgen-simple-mapped lang/trans.mdl HCLG.fst ark:empty ark:out",
+        "ali-to-targets lang/trans.mdl ark:empty ark:out",
+        "wav-to-feats scp:empty ark:out",
+        "compute-cmvn-stats ark:empty ark:out",
+        "compute-cmvn-stats ark:empty out",
+        "apply-cmvn --norm-means=false none ark:empty ark:out",
+        "make-mono-graph --text=ark:empty lang out",
+        "lattice-to-wer lang/words.txt ark:empty ark:text ark:out",
+        "compute-wer ark:text ark:empty",
+    ],
+)
+def test_empty_input_is_named_and_keeps_the_earlier_output(ours, tmp_path, command):
+    assert ":empty" in ours.error(f"touch empty; echo kept >out; {command}")
+    assert (tmp_path / "out").read_text() == "kept\n"
+
+
 def test_unusable_utterances_are_skipped(ours):
     tables = f"u1 [ {'0 ' * 12} ]\nu2 [ {'nan ' * 12} ]\nu3 [ ]\n".encode()
     for command in (

@@ -73,7 +73,9 @@ def experiment(ours, tmp_path):
 
 def test_experiment_recipe_keeps_the_best_epoch(shell, experiment, tmp_path):
     run, out = f"{KALDI_EXP} --num-threads 1 --num-epochs 2", tmp_path / "new exp"
-    rows = epochs(shell(f"{run} --learning-rate 0.0001 {experiment}").text)
+    result = shell(f"{run} --learning-rate 0.0001 {experiment}")
+    assert result.log == ""
+    rows = epochs(result.text)
     best = max(rows, key=lambda row: float(row[2]))
     assert best[0] != "0" and float(rows[0][2]) > 0.7
     assert (out / "final.mdl").read_bytes() == (out / f"{best[0]}.mdl").read_bytes()
@@ -169,7 +171,7 @@ def test_kaldi_reads_what_the_fsdd_recipe_writes(fsdd, kaldi_bin):
         ("rm data/train/wav/tone-train0003.wav", "tone-train0003.wav"),
         (
             # The header's rate, at byte 24, becomes 16000.
-            r"printf '\200\76' | dd of=data/train/wav/tone-train0002.wav bs=1 seek=24 conv=notrunc",
+            r"printf '\200\76' | dd bs=1 seek=24 conv=notrunc of=data/train/wav/tone-train0002.wav",
             "tone-train0002 is sampled at 16000 Hz",
         ),
     ],

@@ -76,7 +76,7 @@ test_wer() {
 
 if begin 6 "decode the test set"; then
   need exp/{smbr,bmmi}/RESULTS
-  plot exp/bmmi exp/smbr exp/training.png
+  plot --title="Boosted MMI, then sMBR from its best epoch" exp/bmmi exp/smbr exp/training.png
   {
     for dir in exp/bmmi exp/smbr; do echo "# $dir, on dev" && cat $dir/RESULTS && echo; done
     echo "# On test: the cross-entropy model, then the model chosen on dev"

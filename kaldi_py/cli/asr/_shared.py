@@ -3,12 +3,10 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterator
 
 import click
 
 from kaldi_py.cli import options
-from kaldi_py.errors import BadItem
 
 log = logging.getLogger(__name__)
 
@@ -63,28 +61,6 @@ def is_table(name: str) -> bool:
 
 def beams(beam: float, retry_beam: float) -> list[float]:
     return sorted({beam, max(beam, retry_beam)})
-
-
-class Utterances:
-    """Warns about, skips and counts the utterances that cannot be used."""
-
-    def __init__(self) -> None:
-        self.done = self.failed = 0
-
-    @contextlib.contextmanager
-    def attempt(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except BadItem as fault:
-            log.warning("Skipping utterance %s: %s.", key, fault)
-            self.failed += 1
-        else:
-            self.done += 1
-
-    def finish(self) -> int:
-        """Log the counts and return the exit status."""
-        log.info("Done %d utterances, failed for %d", self.done, self.failed)
-        return 0 if self.done else 1
 
 
 def log_likelihood(total: float, frames: int) -> None:

@@ -1,8 +1,8 @@
 import click
 import numpy as np
 
-from kaldi_py.cli.asr._shared import Utterances
 from kaldi_py.cli.command import kaldi_command
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.io.codecs import INT_VECTOR
 from kaldi_py.io.matrices import write_array
@@ -18,7 +18,7 @@ from kaldi_py.io.tables import TableWriter, read_table
 @click.argument("counts_out", required=False)
 def main(
     model_in: str, alignments_rspecifier: str, targets_wspecifier: str, counts_out: str | None
-) -> int:
+) -> None:
     """Turn alignments into pdf posteriors to train on, and count each pdf's frames.
 
     It stands for Kaldi's ali-to-pdf, ali-to-post and analyze-counts. Counts start at 0.5, so that
@@ -27,7 +27,7 @@ def main(
     e.g.: ali-to-targets final.mdl ark:ali.ark ark:targets.ark pdf.counts
     """
     model = read_transition_model(model_in)
-    utterances, counts = Utterances(), np.full(model.num_pdfs, 0.5)
+    utterances, counts = Utterances(alignments_rspecifier), np.full(model.num_pdfs, 0.5)
     with TableWriter(targets_wspecifier, POSTERIOR) as writer:
         for key, alignment in read_table(alignments_rspecifier, INT_VECTOR):
             with utterances.attempt(key):
@@ -35,7 +35,7 @@ def main(
                 pdfs = model.pdf[alignment]
                 writer[key] = Posterior.of_alignment(pdfs)
                 counts += np.bincount(pdfs, minlength=len(counts))
-    if counts_out and utterances.done:
+        utterances.finish()
+    if counts_out:
         with create_object(counts_out, binary=False) as file:
             write_array(file, counts)
-    return utterances.finish()

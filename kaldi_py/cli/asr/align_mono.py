@@ -4,6 +4,7 @@ from kaldi_py.cli.asr import _shared
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.options import flag
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem
 from kaldi_py.io.codecs import INT_VECTOR, MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
@@ -27,7 +28,7 @@ def main(
     loglikes_rspecifier: str,
     alignments_wspecifier: str,
     **scales: float,
-) -> int:
+) -> None:
     """Align transcripts with log-likelihoods, for a folder from make-mono-lang.
 
     The transcripts are words, and the alignments transition-ids. Needs the extra 'asr'.
@@ -40,7 +41,7 @@ def main(
 
     lang = Lang(lang_dir)
     transcripts, graph_of = lang.read_transcripts(text_rspecifier), TranscriptGraphs(lang, **scales)
-    utterances, total, frames = _shared.Utterances(), 0.0, 0
+    utterances, total, frames = Utterances(loglikes_rspecifier), 0.0, 0
     with TableWriter(alignments_wspecifier, INT_VECTOR) as writer:
         for key, loglikes in progress(read_table(loglikes_rspecifier, MATRIX), "utterances"):
             with utterances.attempt(key):
@@ -53,5 +54,5 @@ def main(
                     scores = scores_by_id(key, loglikes, lang.transitions, acoustic_scale)
                     writer[key], score = align(graph, scores, _shared.beams(beam, retry_beam))
                     total, frames = total + score / acoustic_scale, frames + len(scores)
-    _shared.log_likelihood(total, frames)
-    return utterances.finish()
+        _shared.log_likelihood(total, frames)
+        utterances.finish()

@@ -6,8 +6,9 @@ from kaldi_py.asr.cmvn import STATS, normalise, read_stats
 from kaldi_py.asr.text import WORDS
 from kaldi_py.backend.arrays import F64
 from kaldi_py.cli import options
-from kaldi_py.cli.asr._shared import NumberList, Utterances, is_table
+from kaldi_py.cli.asr._shared import NumberList, is_table
 from kaldi_py.cli.command import UsageError, kaldi_command
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.streams import open_object
@@ -37,7 +38,7 @@ def main(
     stats_rspecifier: str,
     feats_rspecifier: str,
     feats_wspecifier: str,
-) -> int:
+) -> None:
     """Normalise the means, and optionally the variances, of features.
 
     The statistics are per utterance, per speaker with --utt2spk, or global if in a plain file.
@@ -46,7 +47,7 @@ def main(
     """
     if norm_vars and not norm_means:
         raise UsageError("--norm-vars=true needs --norm-means=true.")
-    utterances = Utterances()
+    utterances = Utterances(feats_rspecifier)
     with contextlib.ExitStack() as stack:
         table = speakers = overall = None
         if norm_means and is_table(stats_rspecifier):
@@ -72,4 +73,4 @@ def main(
                 if norm_means:
                     feats = normalise(key, feats, stats_of(key), norm_vars, reverse, skip_dims)
                 writer[key] = feats
-    return utterances.finish()
+        utterances.finish()

@@ -7,8 +7,9 @@ from kaldi_py.asr.cmvn import STATS, accumulate
 from kaldi_py.asr.text import WORDS
 from kaldi_py.backend.arrays import F32, F64
 from kaldi_py.cli import options
-from kaldi_py.cli.asr._shared import Utterances, is_table
+from kaldi_py.cli.asr._shared import is_table
 from kaldi_py.cli.command import UsageError, kaldi_command
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.streams import create_object
@@ -23,7 +24,7 @@ from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 @click.argument("stats_wspecifier")
 def main(
     binary: bool, spk2utt: str, weights: str, feats_rspecifier: str, stats_wspecifier: str
-) -> int:
+) -> None:
     """Sum the statistics for cepstral mean and variance normalisation.
 
     They are per utterance, per speaker with --spk2utt, or global if the output is a plain file.
@@ -32,7 +33,7 @@ def main(
     """
     if spk2utt and not is_table(stats_wspecifier):
         raise UsageError("With --spk2utt, the output must be a table, such as ark:cmvn.ark")
-    utterances = Utterances()
+    utterances = Utterances(feats_rspecifier)
     with contextlib.ExitStack() as stack:
         weight_table = stack.enter_context(RandomTable(weights, VECTOR)) if weights else None
 
@@ -65,7 +66,9 @@ def main(
                 for key, stats in groups:
                     if stats is not None:
                         writer[key] = stats
-        elif (stats := total(entries)) is not None:
+                utterances.finish()
+        else:
+            stats = total(entries)
+            utterances.finish()
             with create_object(stats_wspecifier, binary) as file:
                 STATS.write(file, stats)
-    return utterances.finish()

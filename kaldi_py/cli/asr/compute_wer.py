@@ -4,6 +4,7 @@ from kaldi_py.asr.scoring import count_errors
 from kaldi_py.asr.text import read_transcripts
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.options import flag
+from kaldi_py.errors import KaldiError
 
 
 @kaldi_command("compute-wer")
@@ -21,6 +22,12 @@ def main(mode: str, text: bool, ref_rspecifier: str, hyp_rspecifier: str) -> Non
 
     e.g.: compute-wer --mode=present ark:data/test/text ark:hyp.txt
     """
-    errors = count_errors(read_transcripts(ref_rspecifier), read_transcripts(hyp_rspecifier), mode)
+    references, hypotheses = read_transcripts(ref_rspecifier), read_transcripts(hyp_rspecifier)
+    try:
+        errors = count_errors(references, hypotheses, mode)
+    except KaldiError as error:
+        raise KaldiError(
+            f"Cannot score {hyp_rspecifier} against {ref_rspecifier}. {error}"
+        ) from None
     print(errors.word_line(), errors.sentence_line(), sep="\n")
     print(f"Scored {errors.sentences} sentences, {errors.absent} not present in hyp.")

@@ -9,6 +9,7 @@ from kaldi_py.cli.asr import _shared
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.options import flag
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem
 from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.io.codecs import INT_VECTOR, MATRIX
@@ -49,7 +50,7 @@ def main(
     lattice_wspecifier: str,
     words_wspecifier: str | None,
     alignments_wspecifier: str | None,
-) -> int:
+) -> None:
     """Decode log-likelihoods to determinized compact lattices, with any HCLG.fst.
 
     The arguments are those of Kaldi's latgen-faster-mapped, but only the beam limits the search,
@@ -63,7 +64,7 @@ def main(
 
     model = read_transition_model(model_in)
     graph, beams = read_fst(graph_in, model.num_ids), _shared.beams(beam, retry_beam)
-    utterances, total, frames = _shared.Utterances(), 0.0, 0
+    utterances, total, frames = Utterances(loglikes_rspecifier), 0.0, 0
     with contextlib.ExitStack() as stack:
         lattices = stack.enter_context(TableWriter(lattice_wspecifier, LATTICE))
         words, alignments = (
@@ -88,5 +89,5 @@ def main(
                     words[key] = best.words
                 if alignments:
                     alignments[key] = best.tids
-    _shared.log_likelihood(total, frames)
-    return utterances.finish()
+        _shared.log_likelihood(total, frames)
+        utterances.finish()

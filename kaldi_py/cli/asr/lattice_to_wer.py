@@ -5,8 +5,9 @@ import click
 from kaldi_py.asr.paths import Paths
 from kaldi_py.asr.scoring import count_errors
 from kaldi_py.asr.text import WORDS, Symbols, read_transcripts
-from kaldi_py.cli.asr._shared import NumberList, Utterances
+from kaldi_py.cli.asr._shared import NumberList
 from kaldi_py.cli.command import UsageError, kaldi_command
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
@@ -36,7 +37,7 @@ def main(
     lattice_rspecifier: str,
     ref_rspecifier: str,
     hyp_wspecifier: str | None,
-) -> int:
+) -> None:
     """Print the word error rate of the lattices' best paths at each weight, the lowest last.
 
     A reference without a usable lattice counts as all deleted. The hypotheses written are those
@@ -49,7 +50,7 @@ def main(
     symbols, references = Symbols(words_in), read_transcripts(ref_rspecifier)
     hypotheses: dict[tuple[float, float], dict[str, list[str]]]
     hypotheses = {setting: {} for setting in product(lm_weights, word_penalties)}
-    utterances = Utterances()
+    utterances = Utterances(lattice_rspecifier)
     for key, lattice in read_table(lattice_rspecifier, LATTICE):
         with utterances.attempt(key):
             if key not in references:
@@ -57,8 +58,11 @@ def main(
             paths = Paths(lattice)
             for (weight, penalty), found in hypotheses.items():
                 found[key] = symbols.decode(paths.best(1 / weight, penalty).words.tolist())
-    if not utterances.done:
-        raise KaldiError(f"{lattice_rspecifier} has no usable lattice with a transcript.")
+    if utterances.failed and not utterances.done:
+        raise KaldiError(
+            f"{lattice_rspecifier} has no usable lattice with a transcript in {ref_rspecifier}."
+        )
+    utterances.finish()
 
     errors = {pair: count_errors(references, found, "all") for pair, found in hypotheses.items()}
     ranked = sorted(errors, key=lambda pair: errors[pair].total)
@@ -69,4 +73,3 @@ def main(
         with TableWriter(hyp_wspecifier, WORDS) as writer:
             for key, words in hypotheses[ranked[0]].items():
                 writer[key] = words
-    return utterances.finish()

@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 from kaldi_py.asr.wave import WAVE, read_segments
-from kaldi_py.cli.asr._shared import NOT_NEGATIVE, POSITIVE, Utterances
+from kaldi_py.cli.asr._shared import NOT_NEGATIVE, POSITIVE
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.options import flag
+from kaldi_py.cli.utterances import Utterances
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
 
@@ -49,7 +50,7 @@ _WINDOWS = click.Choice(["povey", "hamming", "hanning", "rectangular", "sine", "
 @click.option("--cepstral-lifter", default=22.0, type=NOT_NEGATIVE, help="MFCC: liftering.")
 @click.argument("wav_rspecifier")
 @click.argument("feats_wspecifier")
-def main(wav_rspecifier: str, feats_wspecifier: str, segments: str, **settings: Any) -> int:
+def main(wav_rspecifier: str, feats_wspecifier: str, segments: str, **settings: Any) -> None:
     """Compute MFCC or log filterbank features from 16-bit wav files.
 
     The options are those of Kaldi's compute-mfcc-feats and compute-fbank-feats, without VTLN,
@@ -63,9 +64,9 @@ def main(wav_rspecifier: str, feats_wspecifier: str, segments: str, **settings: 
     waves = (
         read_segments(segments, wav_rspecifier) if segments else read_table(wav_rspecifier, WAVE)
     )
-    utterances = Utterances()
+    utterances = Utterances(segments or wav_rspecifier)
     with TableWriter(feats_wspecifier, MATRIX) as writer:
         for key, wave in progress(waves, "utterances"):
             with utterances.attempt(key):
                 writer[key] = extract(key, wave)
-    return utterances.finish()
+        utterances.finish()
