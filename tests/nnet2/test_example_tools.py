@@ -162,7 +162,7 @@ def test_bad_utterances_are_named_skipped_and_counted(ours, files):
 @pytest.mark.parametrize(
     "command, cause",
     [
-        (f"{GET} $D/final.mdl ark:feats ark:/dev/null ark:lat", "none of its 25 entries"),
+        (f"echo other 1 | {GET} $D/final.mdl ark:feats ark:- ark:lat", "none of its 25 entries"),
         (f"echo a [ {'nan ' * 13}] | nnet-am-compute $D/final.mdl ark:-", "none of its 1"),
         ("nnet-copy-egs-discriminative ark:/dev/null", "it is empty"),
         ("nnet-shuffle-egs-discriminative ark:/dev/null", "it is empty"),

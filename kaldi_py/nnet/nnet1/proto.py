@@ -14,7 +14,7 @@ from kaldi_py.backend.arrays import F32
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_matrix
 from kaldi_py.io.streams import open_object, read_lines
-from kaldi_py.io.tokens import quote
+from kaldi_py.io.tokens import quote, split_words
 from kaldi_py.nnet.document import MAX_DIM, MAX_FLOAT, BadRecord, Record
 from kaldi_py.nnet.nnet1.network import MAX_DEPTH, Nnet1, read_nnet1
 from kaldi_py.nnet.nnet1.types import (
@@ -63,7 +63,7 @@ def init_from_proto(lines: Iterable[tuple[int, str]], name: str, seed: int) -> N
 class _Line:
     def __init__(self, text: str) -> None:
         # Kaldi's make_lstm_proto.py leaves out the space between a number and the next tag.
-        self.words = deque(re.sub(r"(?<=\d)(?=</?\w+>)", " ", text).split())
+        self.words = deque(split_words(re.sub(r"(?<=\d)(?=</?\w+>)", " ", text)))
 
     def word(self, after: str) -> str:
         if not self.words:

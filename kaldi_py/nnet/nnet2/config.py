@@ -9,7 +9,7 @@ import numpy as np
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_matrix, read_vector
 from kaldi_py.io.streams import open_object
-from kaldi_py.io.tokens import Reader, quote
+from kaldi_py.io.tokens import Reader, quote, split_words
 from kaldi_py.nnet.document import MAX_CONTEXT, MAX_DIM, BadRecord, Record
 from kaldi_py.nnet.nnet2.network import Nnet2
 from kaldi_py.nnet.nnet2.types import TYPES
@@ -69,7 +69,8 @@ def init_from_config(lines: Iterable[tuple[int, str]], name: str, seed: int) -> 
     for number, line in lines:
         if line.startswith("#"):
             continue
-        kind, *words = takewhile(lambda word: word[0] != "#", line.split())
+        kind, *rest = split_words(line)
+        words = list(takewhile(lambda word: not word.startswith("#"), rest))
         try:
             if kind not in TYPES:
                 raise BadRecord(f"{quote(kind)} is not one of the types {', '.join(TYPES)}")
