@@ -212,6 +212,7 @@ def test_bad_lattices_are_named_and_skipped(ours, tmp_path, command, bad):
         assert f"Skipping {key}: " in warning and cause in warning
     assert ours.run(f"{command} ark:bad ark:out").status == 1
     assert ours.run(f"{command} ark:/dev/null ark:out").status == 1
+    assert list(table(tmp_path / "out")) == ["first", "last"], "the earlier output stays"
 
 
 def test_bad_log_likelihoods_are_named_and_skipped(ours, tmp_path):

@@ -16,6 +16,7 @@ from kaldi_py.backend.device import select_device
 from kaldi_py.backend.ordered import map_in_order
 from kaldi_py.cli import options
 from kaldi_py.cli.logs import progress
+from kaldi_py.cli.utterances import require_output
 from kaldi_py.errors import BadItem
 from kaldi_py.hmm.transitions import read_transition_model
 from kaldi_py.io.codecs import INT_VECTOR, MATRIX, REAL, Codec
@@ -127,9 +128,10 @@ class PosteriorJob:
                     likes[item.key] = item.sums["log_like"]
                 for name, value in item.sums.items():
                     setattr(totals, name, getattr(totals, name) + value)
+            require_output(totals.done, lattices, skipped)
         self._log(totals)
         log.info("Done %d lattices.%s", totals.done, f" Skipped {skipped}." * bool(skipped))
-        return 0 if totals.done else 1
+        return 0
 
     def _items(
         self, lattices: Iterable[tuple[str, Lattice]], stack: contextlib.ExitStack
@@ -269,7 +271,7 @@ def _read_lattices(rspecifier: str, threads: int) -> Iterator[tuple[str, Lattice
         return read_table(rspecifier, LATTICE)
 
     def load(entry: tuple[str, str]) -> tuple[str, Lattice | None]:
-        return entry[0], load_entry(*entry, LATTICE, "p" in table.flags)
+        return entry[0], load_entry(*entry, LATTICE, "p" in table.flags, rspecifier)
 
     loaded = map_in_order(load, read_script(table.script), threads)
     return ((key, lattice) for key, lattice in loaded if lattice)
