@@ -13,7 +13,7 @@ import click
 
 from kaldi_py.cli import logs
 from kaldi_py.errors import KaldiError, NothingDone
-from kaldi_py.io.streams import read_lines
+from kaldi_py.io.streams import all_or_nothing, read_lines
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _EXTRAS = {
@@ -55,7 +55,10 @@ class KaldiCommand(click.Command):
             if standard["print_args"]:
                 print(shlex.join([str(self.name), *args]), file=sys.stderr, flush=True)
             assert self.callback
-            return self.callback(**values, **self._bind(positionals)) or 0
+            with all_or_nothing():
+                if status := self.callback(**values, **self._bind(positionals)):
+                    raise SystemExit(status)
+            return 0
         except UsageError as error:
             print(self.usage(), file=sys.stderr)
             if args:

@@ -60,10 +60,15 @@ def main() -> None:
     # Start-up allocates much and frees little, so collecting then only costs time.
     gc.set_threshold(100_000)
     try:
-        status = run(Path(sys.argv[0]).name, sys.argv[1:])
-        sys.stdout.flush()
+        # Python's own stream, under PYTHONUNBUFFERED, takes a short write for a whole one.
+        sys.stdout = open(1, "w", 1 << 20, errors="surrogateescape", closefd=False)  # noqa: SIM115
+        if not (status := run(Path(sys.argv[0]).name, sys.argv[1:])):
+            sys.stdout.flush()
     except BrokenPipeError:
         status = 141
+    except OSError as error:
+        print(f"Cannot write standard output: {error.strerror}.", file=sys.stderr)
+        status = 255
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()

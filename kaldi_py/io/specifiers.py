@@ -38,7 +38,7 @@ def _parse(text: str, forms: list[list[str]], allowed: set[str]) -> Specifier:
             raise KaldiError(f"'{text}' has the unknown flag '{word}'; the flags are {known}.")
         flags = flags - {_UNDOES[word]} if word in _UNDOES else flags | {word}
     targets = target.split(",", len(kinds) - 1)
-    if len(targets) < len(kinds):
+    if len(set(targets)) < len(kinds):
         raise KaldiError(f"'{text}' needs two file names, as in ark,scp:a.ark,a.scp")
     files = dict(zip(kinds, targets, strict=True))
     return Specifier(files.get("ark"), files.get("scp"), frozenset(flags))

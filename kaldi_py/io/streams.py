@@ -8,6 +8,8 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
 from typing import IO
 
 from kaldi_py.errors import KaldiError
@@ -15,10 +17,18 @@ from kaldi_py.io.tokens import Reader, Writer
 
 _OFFSET = re.compile(r"(.+):(\d{1,18})", re.ASCII | re.DOTALL)
 _SPECIFIER = re.compile(r"([a-z]{1,3},)*(ark|scp)(,[a-z]{1,3})*:")
+_drafts: ContextVar[list[tuple[str, str]] | None] = ContextVar("drafts", default=None)
+"""Inside `all_or_nothing`: each finished draft, with the path that it will replace."""
 
 
 def is_plain_file(rxfilename: str) -> bool:
     return rxfilename != "-" and os.path.isfile(rxfilename)
+
+
+def is_stream(filename: str) -> bool:
+    """Whether another process is at the other end."""
+    name = _checked(filename)
+    return name == "-" or "|" in (name[0], name[-1])
 
 
 @contextlib.contextmanager
@@ -69,17 +79,18 @@ def read_lines(rxfilename: str) -> Iterator[tuple[int, str]]:
         reader.skip_byte_order_mark()
         number = 0
         while reader.peek():
-            number += 1
-            if line := reader.line().strip():
+            for line in reader.line().splitlines() or [b""]:
+                number += 1
                 if b"\0" in line:
                     raise reader.error(f"line {number} is binary data or UTF-16, not UTF-8 text")
-                yield number, os.fsdecode(line)
+                if line := line.strip():
+                    yield number, os.fsdecode(line)
 
 
 @contextlib.contextmanager
 def open_output(wxfilename: str, binary: bool = True, *, atomic: bool = True) -> Iterator[Writer]:
     """Open a wxfilename. A file is replaced only when the block ends without an error."""
-    name = _checked(wxfilename)
+    name = _checked_output(wxfilename)
     if name == "-":
         name, target = "standard output", _standard_output()
     elif name.startswith("|"):
@@ -115,12 +126,28 @@ def create_object(wxfilename: str, binary: bool) -> Iterator[Writer]:
         yield writer
 
 
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """Let the files written in the block appear only if it succeeds, its printing included."""
+    drafts: list[tuple[str, str]] = []
+    outer = _drafts.set(drafts)
+    try:
+        yield
+        with _naming("write", "standard output"):
+            sys.stdout.flush()
+        for draft, path in drafts:
+            with _naming("write", path):
+                os.replace(draft, path)
+    finally:
+        _drafts.reset(outer)
+        for draft, _ in drafts:
+            Path(draft).unlink(missing_ok=True)
+
+
 def check_writable(wxfilename: str) -> None:
     """Fail now, before a long job, if its output file cannot be made."""
-    name = _checked(wxfilename)
-    if os.path.isdir(name):
-        raise KaldiError(f"Cannot write {name}: it is a folder.")
-    if name != "-" and not name.startswith("|") and _is_replaceable(name):
+    name = _checked_output(wxfilename)
+    if not is_stream(name) and _is_replaceable(name):
         folder = os.path.dirname(os.path.realpath(name))
         if not os.access(folder, os.W_OK | os.X_OK):
             raise KaldiError(f"Cannot write {name}: {folder} is missing or read-only.")
@@ -130,6 +157,16 @@ def _checked(filename: str) -> str:
     if _SPECIFIER.match(filename):
         raise KaldiError(f"Expected a file name, but '{filename}' specifies a table.")
     return filename.strip() or "-"
+
+
+def _checked_output(wxfilename: str) -> str:
+    name = _checked(wxfilename)
+    if not name.startswith("|"):
+        if name.endswith("|"):
+            raise KaldiError(f"Cannot write '{name}': an output command starts with the |.")
+        if name.endswith("/") or os.path.isdir(name):
+            raise KaldiError(f"Cannot write {name}: it is a folder.")
+    return name
 
 
 def _failure(verb: str, name: str, error: OSError) -> Exception:
@@ -198,7 +235,10 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
             if os.path.exists(path):
                 os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
             yield file
-        os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+        if (drafts := _drafts.get()) is None:
+            os.replace(draft, path)
+        else:
+            drafts.append((draft, path))
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise

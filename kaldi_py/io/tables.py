@@ -12,7 +12,14 @@ from kaldi_py.backend.threads import read_ahead
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.codecs import Codec
 from kaldi_py.io.specifiers import parse_rspecifier, parse_wspecifier
-from kaldi_py.io.streams import is_plain_file, open_input, open_object, open_output, read_lines
+from kaldi_py.io.streams import (
+    is_plain_file,
+    is_stream,
+    open_input,
+    open_object,
+    open_output,
+    read_lines,
+)
 from kaldi_py.io.tokens import Writer, quote
 
 log = logging.getLogger(__name__)
@@ -32,7 +39,7 @@ def read_table(rspecifier: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
         entries = (
             (key, value)
             for key, location in read_script(table.script)
-            if (value := load_entry(key, location, codec, permissive)) is not None
+            if (value := load_entry(key, location, codec, permissive, rspecifier)) is not None
         )
     else:
         archive = _read_archive(table.archive or "-", codec, permissive)
@@ -51,7 +58,9 @@ def read_script(rxfilename: str) -> Iterator[tuple[str, str]]:
         yield match[1], match[2]
 
 
-def load_entry(key: str, location: str, codec: Codec[T], permissive: bool = False) -> T | None:
+def load_entry(
+    key: str, location: str, codec: Codec[T], permissive: bool, table: str = "a script"
+) -> T | None:
     """Read the value that an scp line points to. If permissive, a failure gives None."""
     try:
         ranged = _RANGED.fullmatch(location)
@@ -62,7 +71,7 @@ def load_entry(key: str, location: str, codec: Codec[T], permissive: bool = Fals
         return codec.select(value, ranged[2]) if ranged and codec.select else value
     except KaldiError as error:
         if not permissive:
-            raise KaldiError(f"Entry {key}: {error}") from None
+            raise KaldiError(f"Entry {key} of {table}: {error}") from None
         log.warning("Skipping entry %s: %s", key, error)
         return None
 
@@ -77,8 +86,7 @@ def _read_archive(
             while key := reader.peek_token():
                 if not _KEY.fullmatch(key):
                     raise reader.error(
-                        f"expected the key of an archive entry, but found {quote(key)}; "
-                        "it is of another kind, compressed or damaged"
+                        f"expected the key of an archive entry, but found {quote(key)}"
                     )
                 reader.entry = reader.token()
                 offset = reader.tell()
@@ -119,17 +127,20 @@ class RandomTable(Generic[T]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         if self._archive:
-            self._archive.close()
+            with contextlib.closing(self._archive):
+                # If every entry was used, the next read finds out whether the command succeeded.
+                if self._known and not failure and self.name.rstrip().endswith("|"):
+                    next(self._archive, None)
 
     def get(self, key: str) -> T | None:
-        """Return the key's value, or None if the table has none."""
+        """Return the key's value, or None if the table has none. An empty table is an error."""
         self._asked.add(key)
         if self._archive and "cs" in self._flags:
             self._forget_before(key)
         if key in self._locations:
-            return load_entry(key, self._locations[key], self._codec, "p" in self._flags)
+            return load_entry(key, self._locations[key], self._codec, "p" in self._flags, self.name)
         if key in self._values:
             return self._values.pop(key) if "o" in self._flags else self._values[key]
         while self._archive and not ("s" in self._flags and self._last_read >= key):
@@ -145,6 +156,8 @@ class RandomTable(Generic[T]):
                 self._values[found] = value
             if found == key:
                 return value
+        if not self._known and "p" not in self._flags:
+            raise KaldiError(f"{self.name} is empty, so it has no entry for {key}.")
         return None
 
     def other_keys(self) -> Iterator[str]:
@@ -176,7 +189,8 @@ class RandomTable(Generic[T]):
 class TableWriter(Generic[T]):
     """Writes `table[key] = value`. Its files appear when the `with` block ends without an error.
 
-    With the flag `f` they are written in place instead, so that others can follow them.
+    With the flag `f` they are written in place instead, so that others can follow them. So is
+    an archive whose script goes to another process.
     """
 
     def __init__(self, wspecifier: str, codec: Codec[T]) -> None:
@@ -185,7 +199,9 @@ class TableWriter(Generic[T]):
         self.binary = "t" not in table.flags
         self._archive = self._script = None
         self._destinations: dict[str, str] = {}
-        atomic = "f" not in table.flags
+        piped_script = table.script is not None and is_stream(table.script)
+        self._followed = "f" in table.flags or piped_script
+        atomic = not self._followed
         with contextlib.ExitStack() as stack:
             if table.archive is None:
                 self._destinations = dict(read_script(table.script or "-"))
@@ -207,12 +223,13 @@ class TableWriter(Generic[T]):
             raise KaldiError(f"{quote(key)} cannot be a key: it must be one printable word.")
         if self._archive:
             self._archive.token(key)
-            if self._script:
-                self._script.text(f"{key} {self._table.archive}:{self._archive.position}\n")
+            offset = self._archive.position
             self._write(self._archive, value)
-            if "f" in self._table.flags:
+            if self._followed:
                 self._archive.flush()
-                if self._script:
+            if self._script:
+                self._script.text(f"{key} {self._table.archive}:{offset}\n")
+                if self._followed:
                     self._script.flush()
         elif key in self._destinations:
             with open_output(self._destinations[key], self.binary) as writer:

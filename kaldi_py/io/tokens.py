@@ -18,12 +18,23 @@ _TOKEN = re.compile(rb"\S{0,%d}" % (MAX_TOKEN_BYTES + 1))
 _WHOLE_TOKEN = re.compile(rb"\s*+(\S{1,%d}+)(?:[ \t]|(?=\s))" % MAX_TOKEN_BYTES)
 _SPACE = re.compile(rb"\s*")
 _SIZED_INT = np.dtype([("size", "i1"), ("value", "<i4")])
+_SIGNATURES = {
+    b"\x1f\x8b": "gzip data (read it through 'gunzip -c FILE |')",
+    codecs.BOM_UTF16_LE: "UTF-16 text (save it as UTF-8)",
+}
 
 
 def quote(data: str | bytes) -> str:
     """Show the start of some input in a message, on one line."""
-    text = os.fsdecode(data)
-    return (repr(text[:40]) if text.isprintable() else ascii(text[:16])) if text else "nothing"
+    text, start = os.fsdecode(data), os.fsencode(data[:16])
+    if start[:2] in _SIGNATURES:
+        return _SIGNATURES[start[:2]]
+    return (repr(text[:40]) if text.isprintable() else repr(start)[1:]) if text else "nothing"
+
+
+def split_words(line: str) -> list[str]:
+    """Split a typed line at the white space outside double quotes, and drop the quotes."""
+    return [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|\S)+', line)]
 
 
 class Reader:

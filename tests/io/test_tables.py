@@ -1,5 +1,6 @@
 """Table forms and flags, with Kaldi's copy-feats and copy-int-vector on the other side."""
 
+import gzip
 import pickle
 
 import numpy as np
@@ -155,3 +156,52 @@ def test_a_failure_leaves_the_earlier_table():
     with pytest.raises(KaldiError, match="cannot be a key"):
         write("ark,scp:m.ark,m.scp", MATRIX, {"fine": MATRICES["a"], "two words": MATRICES["a"]})
     assert_table("scp:m.scp", MATRICES)
+
+
+def test_an_archive_is_complete_before_its_script_line_reaches_a_pipe(tmp_path):
+    write("ark,scp:new.ark,| read line; wc -c <new.ark >size; cat >/dev/null", MATRIX, MATRICES)
+    assert int((tmp_path / "size").read_text()) > MATRICES["a"].nbytes
+
+
+def test_an_empty_table_cannot_be_looked_up_unless_permissive():
+    with RandomTable("ark,p:/dev/null", MATRIX) as table:
+        assert table.get("a") is None
+    with RandomTable("ark:/dev/null", MATRIX) as table, pytest.raises(KaldiError, match="empty"):
+        table.get("a")
+
+
+def test_a_look_up_notices_a_late_failure_but_does_not_read_a_pipe_to_its_end():
+    failing = RandomTable("ark:cat m.ark; exit 3 |", MATRIX)
+    with pytest.raises(KaldiError, match="exit status 3"), failing:
+        failing.get("zoë")
+    with RandomTable("ark:while cat m.ark; do :; done |", MATRIX) as endless:
+        assert endless.get("a").shape == (12, 4)
+
+
+@pytest.mark.parametrize(
+    ("wspecifier", "cause"),
+    [
+        ("ark:gzip -c |", "starts with the"),
+        ("ark:new/", "folder"),
+        ("ark,scp:same,same", "two file names"),
+    ],
+)
+def test_mistyped_outputs_make_no_file(tmp_path, wspecifier, cause):
+    with pytest.raises(KaldiError, match=cause):
+        write(wspecifier, MATRIX, MATRICES)
+    assert {path.name for path in tmp_path.iterdir()} == {"m.ark", "m.scp"}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(gzip.compress(b"a 1", mtime=0), "gunzip"), ("a".encode("utf-16"), "UTF-16")],
+)
+def test_gzip_and_utf16_are_recognised(tmp_path, data, cause):
+    (tmp_path / "table").write_bytes(data)
+    with pytest.raises(KaldiError, match=cause):
+        list(read_table("ark:table", INT_VECTOR))
+
+
+def test_a_carriage_return_alone_ends_a_line(tmp_path):
+    (tmp_path / "cr.scp").write_bytes((tmp_path / "m.scp").read_bytes().replace(b"\n", b"\r"))
+    assert_table("scp:cr.scp", MATRICES)
