@@ -16,10 +16,10 @@ from kaldi_py.lattice.lattice import END, Lattice
 
 MAGIC = struct.pack("<i", 2125659606)
 _COMPACT, _PLAIN = b"compactlattice44", b"lattice4"
-_HEADER = "<iiQqqq"
-_VERSION = 2
-_EXPANDED_AND_MUTABLE = 3
-_INFINITY_BITS = 0x7F800000
+HEADER = struct.Struct("<iiQqqq")
+PLAIN_PROPERTIES = 2, 0, 3
+"""The version, no flags, and no claims about the lattice's shape."""
+INFINITY_BITS = 0x7F800000
 _MAX_WORDS = 2**31 - 1
 _DAMAGED = -1
 
@@ -29,7 +29,7 @@ def read_binary(reader: Reader) -> Lattice:
     kind, arc_type = (reader.take(min(*reader.unpack("<i"), 64)) for _ in range(2))
     if kind != b"vector" or arc_type not in (_COMPACT, _PLAIN):
         raise reader.error(f"expected a lattice, but found an FST with {quote(arc_type)} arcs")
-    _, flags, _, start, num_states, _ = reader.unpack(_HEADER)
+    _, flags, _, start, num_states, _ = reader.unpack(HEADER.format)
     if flags:
         raise reader.error("the lattice has symbol tables or padding, which Kaldi never writes")
     if not (0 <= num_states <= _MAX_WORDS and -1 <= start < num_states):
@@ -88,7 +88,7 @@ def _measure(words: I32, size: int, num_states: int, compact: int, progress: I64
         else:
             progress[1] += 1
             progress[2] = words[stop - 2]
-        if is_arc or words[weight] != _INFINITY_BITS:
+        if is_arc or words[weight] != INFINITY_BITS:
             progress[3] += 1
             progress[4] += length + (is_arc and not compact and words[at] != 0)
         progress[0] = stop
@@ -106,7 +106,7 @@ def _unpack(words: I32, num_states: int, compact: int, table: I32, width: int, t
             weight = at + 2 * is_arc
             length = words[weight + 2] if compact else 0
             after = weight + 2 + compact + length
-            if is_arc or words[weight] != _INFINITY_BITS:
+            if is_arc or words[weight] != INFINITY_BITS:
                 table[arc] = state
                 table[width + arc] = words[after] if is_arc else END
                 table[2 * width + arc] = words[at + 1] if is_arc else 0
@@ -157,6 +157,6 @@ def write_binary(writer: Writer, lattice: Lattice) -> None:
     words[weight + 3 + length] = np.where(arc, padded(lattice.target, 0), arc_counts[source])
 
     names = b"".join(struct.pack("<i", len(name)) + name for name in (b"vector", _COMPACT))
-    header = struct.pack(_HEADER, _VERSION, 0, _EXPANDED_AND_MUTABLE, lattice.start, len(states), 0)
+    header = HEADER.pack(*PLAIN_PROPERTIES, lattice.start, len(states), 0)
     writer.write(MAGIC + names + header)
     writer.write(words.tobytes())

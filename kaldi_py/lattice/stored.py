@@ -13,15 +13,17 @@ import numpy as np
 from kaldi_py.backend.arrays import I32, I64, ranges, starts_of
 from kaldi_py.errors import BadItem
 from kaldi_py.io.tokens import Writer
-from kaldi_py.lattice.binary_form import MAGIC, write_binary
+from kaldi_py.lattice.binary_form import (
+    HEADER,
+    INFINITY_BITS,
+    MAGIC,
+    PLAIN_PROPERTIES,
+    write_binary,
+)
 from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.lattice.marks import PADDING
 
 OPENING = MAGIC + b"\6\0\0\0vector\20\0\0\0compactlattice44"
-_HEADER = struct.Struct("<iiQqqq")
-_PLAIN_PROPERTIES = 2, 0, 3
-"""The version, no flags, and no claims about the lattice's shape."""
-_INFINITY = 0x7F800000
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,9 @@ class Layout(NamedTuple):
     def of(lattice: StoredLattice) -> "Layout":
         """Raise BadItem if the bytes are damaged."""
         try:
-            *_, start, num_states, _ = _HEADER.unpack_from(lattice.data, len(OPENING))
+            *_, start, num_states, _ = HEADER.unpack_from(lattice.data, len(OPENING))
             # Unsigned, so that a damaged size cannot step backwards.
-            body = memoryview(lattice.data[len(OPENING) + _HEADER.size :]).cast("I")
+            body = memoryview(lattice.data[len(OPENING) + HEADER.size :]).cast("I")
             states, arcs = _find_weights(body, num_states)
         except (struct.error, TypeError, ValueError, IndexError):
             raise BadItem("its lattice is damaged") from None
@@ -86,7 +88,7 @@ class Layout(NamedTuple):
         targets = arcs + 3 + words[arcs + 2]
         if not -1 <= start < num_states or (words[targets].view(np.uint32) >= num_states).any():
             raise BadItem("its lattice refers to a state that it lacks")
-        return Layout(start, words, states, states[words[states] != _INFINITY], arcs, targets)
+        return Layout(start, words, states, states[words[states] != INFINITY_BITS], arcs, targets)
 
 
 def _find_weights(words: memoryview, num_states: int) -> tuple[I64, I64]:
@@ -122,13 +124,13 @@ def join(lattices: Sequence[Layout], bridge: I32) -> StoredLattice:
         if following:
             arc = _pack(0, 0, len(bridge)), bridge, _pack(first + following.start)
             parts += [_not_final(1, label=PADDING), *arc]
-    header = _HEADER.pack(*_PLAIN_PROPERTIES, lattices[0].start, first - 1, 0)
+    header = HEADER.pack(*PLAIN_PROPERTIES, lattices[0].start, first - 1, 0)
     return StoredLattice(b"".join([OPENING, header, *parts]))
 
 
 def _not_final(num_arcs: int, label: int) -> bytes:
     """Return a state's opening, up to the weight of its first arc."""
-    return _pack(_INFINITY, _INFINITY, 0, num_arcs, 0, label, label)
+    return _pack(INFINITY_BITS, INFINITY_BITS, 0, num_arcs, 0, label, label)
 
 
 def _pack(*words: int) -> bytes:

@@ -6,14 +6,11 @@ from kaldi_py.backend.arrays import to_host
 from kaldi_py.backend.device import Device
 from kaldi_py.nnet.components.base import Component
 from kaldi_py.nnet.context import find_context
-from kaldi_py.nnet.descriptors import Descriptor, Edge, Node, Source
-from kaldi_py.nnet.indexes import index, sequence_of, time_of
+from kaldi_py.nnet.descriptors import Descriptor, Node, Source
 from kaldi_py.nnet.parameters import Parameter
 from kaldi_py.nnet.structure import Structure
 
-__all__ = ["INPUT", "OUTPUT", "Edge", "Graph", "Node", "Source", "index", "sequence_of", "time_of"]
-
-INPUT, OUTPUT = "input", "output"
+INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
 
 
 @dataclass

@@ -21,7 +21,8 @@ from kaldi_py.lattice.cells import Cells
 from kaldi_py.nnet.components.base import Component, Update
 from kaldi_py.nnet.components.linear import Affine, Scale, Shift, SumGroup, append_ones
 from kaldi_py.nnet.components.softmax import LogSoftmax, Softmax, log_sum_exp
-from kaldi_py.nnet.graph import OUTPUT, Graph, Node
+from kaldi_py.nnet.descriptors import Node
+from kaldi_py.nnet.graph import OUTPUT, Graph
 from kaldi_py.nnet.parameters import Parameter
 
 HIDDEN = "input of the output layer"
@@ -168,7 +169,7 @@ class SparsePass:
     log_posteriors: F64
     """Per cell. Unless they are normalised, they may be off by a constant for each frame."""
     slopes: F32
-    """Per entry, the derivative of its cell's log-posterior by the logit, before any fixed scale."""
+    """Per entry, the slope of its cell's log-posterior in the logit, before any fixed scale."""
 
     def log_probability(self, pdfs: I32) -> Array:
         """Return the log-probability of one pdf a row, under the full softmax."""

@@ -14,7 +14,8 @@ from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Computation, Request
 from kaldi_py.nnet.executor import Execution
-from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph, index
+from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
+from kaldi_py.nnet.indexes import index
 from kaldi_py.nnet.nnet1.network import Nnet1
 from kaldi_py.nnet.nnet1.probes import Probes
 from kaldi_py.train.cluster import ALONE, Cluster

@@ -11,9 +11,10 @@ from kaldi_py.nnet import native_loop
 from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Request
+from kaldi_py.nnet.descriptors import Edge, Source
 from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.forward import Forward, Utterance
-from kaldi_py.nnet.graph import Edge, Graph, Source
+from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import index
 
 

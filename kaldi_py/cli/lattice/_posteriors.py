@@ -13,7 +13,7 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32, F64, I32, to_host
 from kaldi_py.backend.device import select_device
-from kaldi_py.backend.ordered import map_in_order
+from kaldi_py.backend.pool import batches, map_in_order
 from kaldi_py.cli import options
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.utterances import require_output
@@ -95,15 +95,16 @@ class PosteriorJob:
         log_totals: str | None,
         num_threads: int | None,
         use_gpu: str,
-    ) -> int:
-        """Write the results in the order of the input, and return the exit status."""
+    ) -> None:
+        """Write the results in the order of the input."""
         device, totals, skipped = select_device(use_gpu), Totals(), 0
         threads = num_threads or len(os.sched_getaffinity(0))
         with contextlib.ExitStack() as stack:
             writer = stack.enter_context(TableWriter(posteriors, _ENCODED))
             likes = stack.enter_context(TableWriter(log_totals, REAL)) if log_totals else None
             items = self._items(_read_lattices(lattices, threads), stack)
-            batches = _batches(items, _GPU_BATCH if device.is_gpu else _CPU_BATCH)
+            limit = _GPU_BATCH if device.is_gpu else _CPU_BATCH
+            groups = map(_Batch, batches(items, _size, lambda _, size: size >= limit))
 
             def evaluate(batch: _Batch) -> _Batch:
                 if batch.supervision:
@@ -114,10 +115,10 @@ class PosteriorJob:
                 return _encode(batch, writer.binary)
 
             if device.is_gpu:  # Only this thread talks to the GPU.
-                evaluated = map(evaluate, map_in_order(self._prepare, batches, threads))
+                evaluated = map(evaluate, map_in_order(self._prepare, groups, threads))
                 done = map_in_order(encode, evaluated, threads)
             else:
-                done = map_in_order(lambda b: encode(evaluate(self._prepare(b))), batches, threads)
+                done = map_in_order(lambda b: encode(evaluate(self._prepare(b))), groups, threads)
             for item in progress((item for batch in done for item in batch), "lattices"):
                 if item.fault:
                     log.warning("Skipping %s: %s.", item.key, item.fault)
@@ -131,7 +132,6 @@ class PosteriorJob:
             require_output(totals.done, lattices, skipped)
         self._log(totals)
         log.info("Done %d lattices.%s", totals.done, f" Skipped {skipped}." * bool(skipped))
-        return 0
 
     def _items(
         self, lattices: Iterable[tuple[str, Lattice]], stack: contextlib.ExitStack
@@ -243,14 +243,14 @@ def accuracy_posteriors(
     num_threads: int | None,
     use_gpu: str,
     **settings: Any,
-) -> int:
+) -> None:
     """Run one of Kaldi's two commands for expected accuracy, which label by transition-id."""
     if not settings["silence_phones"]:
         log.warning("No silence phones specified, make sure this is what you intended.")
     chosen = CriterionOptions(criterion, old_acoustic_scale=settings["acoustic_scale"], **settings)
     by_tid = Criterion(read_transition_model(model), chosen, by_tid=True)
     job = PosteriorJob(by_tid, alignments_rspecifier)
-    return job.run(lattice_rspecifier, posterior_wspecifier, None, num_threads, use_gpu)
+    job.run(lattice_rspecifier, posterior_wspecifier, None, num_threads, use_gpu)
 
 
 accuracy_arguments = options.together(
@@ -277,16 +277,9 @@ def _read_lattices(rspecifier: str, threads: int) -> Iterator[tuple[str, Lattice
     return ((key, lattice) for key, lattice in loaded if lattice)
 
 
-def _batches(items: Iterable[_Item], limit: int) -> Iterator[_Batch]:
-    batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        size += _ITEM_OVERHEAD + len(item.lattice.tids)
-        size += 0 if item.loglikes is None else item.loglikes.size // 8
-        if size >= limit:
-            yield _Batch(batch)
-            batch, size = [], 0
-    yield _Batch(batch)
+def _size(item: _Item) -> int:
+    scores = 0 if item.loglikes is None else item.loglikes.size // 8
+    return _ITEM_OVERHEAD + len(item.lattice.tids) + scores
 
 
 def _encode(batch: _Batch, binary: bool) -> list[_Item]:

@@ -54,7 +54,7 @@ def main(
     num_threads: int | None,
     use_gpu: str,
     **settings: Any,
-) -> int:
+) -> None:
     """Write transition-id posteriors of lattices, or the error signal of MMI, MPFE or sMBR.
 
     The last table gets each lattice's total log-likelihood.
@@ -81,4 +81,4 @@ def main(
     if model:
         criterion = Criterion(read_transition_model(model), chosen, by_tid=not name)
     tables = lattice_rspecifier, posterior_wspecifier, loglike_wspecifier
-    return PosteriorJob(criterion, alignments, loglikes).run(*tables, num_threads, use_gpu)
+    PosteriorJob(criterion, alignments, loglikes).run(*tables, num_threads, use_gpu)

@@ -19,11 +19,11 @@ def main(
     lattice_rspecifier: str,
     posterior_wspecifier: str,
     loglike_wspecifier: str | None,
-) -> int:
+) -> None:
     """Write per-frame transition-id posteriors, and each lattice's total log-likelihood.
 
     e.g.: lattice-to-post --acoustic-scale=0.1 ark:1.lats ark:1.post
     """
     options = CriterionOptions("none", lm_scale=lm_scale, old_acoustic_scale=acoustic_scale)
     tables = lattice_rspecifier, posterior_wspecifier, loglike_wspecifier
-    return PosteriorJob(Occupancy(options)).run(*tables, num_threads, use_gpu)
+    PosteriorJob(Occupancy(options)).run(*tables, num_threads, use_gpu)

@@ -15,7 +15,7 @@ from kaldi_py.io.matrix_parts import STORED_MATRIX
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
 from kaldi_py.lattice.lattice import Lattice
-from kaldi_py.nnet.graph import INPUT
+from kaldi_py.nnet.graph import INPUT, IVECTOR
 from kaldi_py.nnet.model import read_acoustic_model
 from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
 from kaldi_py.train.make_examples import ExampleMaker, Piece, is_local
@@ -89,7 +89,7 @@ def main(
     if not (local := is_local(graph)) and (split or excise):
         log.info("%s looks beyond its context, so utterances are kept whole.", model_in)
     max_rows = max_length if split else None
-    inputs = [graph.nodes[name].dim for name in (INPUT, "ivector") if name in graph.nodes]
+    inputs = [graph.nodes[name].dim for name in (INPUT, IVECTOR) if name in graph.nodes]
     joinable = local and len(inputs) == 1
     maker = ExampleMaker(
         transitions, context, split and local, excise and local, max_rows, acoustic_scale, joinable

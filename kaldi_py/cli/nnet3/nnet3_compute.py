@@ -23,12 +23,11 @@ from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 from kaldi_py.nnet.chunks import Chunking, depends_on_chunks
 from kaldi_py.nnet.document import MAX_CONTEXT
 from kaldi_py.nnet.forward import Forward, Utterance, check_usable
-from kaldi_py.nnet.graph import OUTPUT, Graph
+from kaldi_py.nnet.graph import IVECTOR, OUTPUT, Graph
 from kaldi_py.nnet.model import read_model
 
 log = logging.getLogger(__name__)
 
-_IVECTOR = "ivector"
 _KALDI_CHUNK = 50
 _MAX_UNCOVERED_FRAMES = 50
 _CONTEXT = click.IntRange(0, MAX_CONTEXT)
@@ -190,7 +189,7 @@ class _Ivectors:
                 f"Utterance {key} has {len(features)} frames, but {len(found)} i-vectors that are "
                 f"{self.period} frames apart. Check --online-ivector-period."
             )
-        return Utterance(key, features, {_IVECTOR: found}, self.period or 1)
+        return Utterance(key, features, {IVECTOR: found}, self.period or 1)
 
 
 def _read(rspecifier: str, ivectors: _Ivectors, utterances: Utterances) -> Iterator[Utterance]:

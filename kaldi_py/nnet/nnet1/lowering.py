@@ -11,8 +11,9 @@ from kaldi_py.nnet.components.linear import Affine, Linear, Permute, Scale, Shif
 from kaldi_py.nnet.components.norms import Normalize
 from kaldi_py.nnet.components.recurrent import Clipping, ProjectedLstm
 from kaldi_py.nnet.components.softmax import BlockSoftmax
+from kaldi_py.nnet.descriptors import Edge, Source
 from kaldi_py.nnet.document import Record
-from kaldi_py.nnet.graph import Edge, Graph, Source
+from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.parameters import Learning, Parameter
 
 

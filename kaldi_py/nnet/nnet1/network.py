@@ -11,8 +11,9 @@ from kaldi_py.io.matrices import read_matrix, read_vector, write_array
 from kaldi_py.io.streams import create_object, open_object
 from kaldi_py.io.tokens import Reader, Writer, quote
 from kaldi_py.nnet.components.base import Activations
+from kaldi_py.nnet.descriptors import Source
 from kaldi_py.nnet.document import BadRecord, Document, Record
-from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph, Source
+from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.nnet1.lowering import Place
 from kaldi_py.nnet.nnet1.types import PARALLEL, TYPES, check_settings, check_weights, new_record
 

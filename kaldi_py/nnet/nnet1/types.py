@@ -9,8 +9,8 @@ from kaldi_py.io.tokens import quote
 from kaldi_py.nnet.components.activations import Sigmoid, Tanh
 from kaldi_py.nnet.components.base import Component
 from kaldi_py.nnet.components.softmax import OutputSoftmax, Softmax
+from kaldi_py.nnet.descriptors import Source
 from kaldi_py.nnet.document import MAX_CONTEXT, MAX_FLOAT, BadRecord, Record
-from kaldi_py.nnet.graph import Source
 from kaldi_py.nnet.nnet1 import lowering
 from kaldi_py.nnet.nnet1.lowering import Place
 

@@ -10,6 +10,7 @@ from kaldi_py.nnet.components.base import Component
 from kaldi_py.nnet.components.linear import Affine, Scale, Shift, SumGroup
 from kaldi_py.nnet.components.norms import Normalize, Pnorm
 from kaldi_py.nnet.components.softmax import Softmax
+from kaldi_py.nnet.descriptors import Source
 from kaldi_py.nnet.document import (
     BOOL,
     DOUBLE,
@@ -24,7 +25,6 @@ from kaldi_py.nnet.document import (
     Kind,
     Record,
 )
-from kaldi_py.nnet.graph import Source
 from kaldi_py.nnet.parameters import Learning, MinibatchFisher, OnlineFisher
 
 POSTERIOR_FLOOR = 1e-20

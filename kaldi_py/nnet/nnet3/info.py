@@ -4,7 +4,7 @@ import numpy as np
 
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.document import BadRecord
-from kaldi_py.nnet.graph import INPUT, OUTPUT
+from kaldi_py.nnet.graph import INPUT, IVECTOR, OUTPUT
 from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.nnet.nnet3.nodes import COMPONENT_NODE, OUTPUT_NODE
 from kaldi_py.nnet.nnet3.types import TYPES
@@ -15,7 +15,7 @@ def describe(network: Nnet3, priors: np.ndarray | None = None) -> str:
     layers = network.layers()
     graph, lines = network.join(layers), []
     if priors is not None:
-        for title, name in ("input-dim", INPUT), ("ivector-dim", "ivector"), ("num-pdfs", OUTPUT):
+        for title, name in ("input-dim", INPUT), ("ivector-dim", IVECTOR), ("num-pdfs", OUTPUT):
             lines.append(f"{title}: {graph.nodes[name].dim if name in graph.nodes else -1}")
         lines.append(f"prior-dimension: {len(priors)}")
         if len(priors):

@@ -13,7 +13,7 @@ from kaldi_py.io.tokens import Reader, Writer, quote
 from kaldi_py.nnet.components.base import Activations
 from kaldi_py.nnet.components.statistics import Statistics
 from kaldi_py.nnet.document import BadRecord, Document, Record
-from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
+from kaldi_py.nnet.graph import INPUT, IVECTOR, OUTPUT, Graph
 from kaldi_py.nnet.nnet3.config import NAME, Line, parse_config
 from kaldi_py.nnet.nnet3.fields import Random
 from kaldi_py.nnet.nnet3.layers import Layer
@@ -116,7 +116,7 @@ class Nnet3(Document):
     def is_simple(self) -> bool:
         """Whether it maps features, and perhaps i-vectors, to one main output."""
         inputs = self.names(INPUT_NODE)
-        fed = INPUT in inputs and (len(inputs) == 1 or "ivector" in inputs)
+        fed = INPUT in inputs and (len(inputs) == 1 or IVECTOR in inputs)
         return fed and OUTPUT in self.objectives
 
     def records(self) -> Iterator[tuple[str, Record]]:
