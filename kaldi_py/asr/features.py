@@ -66,7 +66,8 @@ class FeatureExtractor:
                 f"--num-ceps={self.num_ceps} exceeds --num-mel-bins={self.num_mel_bins}."
             )
         points = np.log1p(np.arange(self._fft_size // 2) * rate / self._fft_size / 700)
-        edges = np.linspace(*np.log1p(np.array([self.low_freq, high]) / 700), self.num_mel_bins + 2)
+        first, last = np.log1p(self.low_freq / 700), np.log1p(high / 700)
+        edges = np.linspace(first, last, self.num_mel_bins + 2)
         if (points.searchsorted(edges[2:]) <= points.searchsorted(edges[:-2], "right")).any():
             raise KaldiError(
                 f"--num-mel-bins={self.num_mel_bins} leaves a bin empty at this frame length."

@@ -1,6 +1,7 @@
 """Grammars, and the monophone graphs that decoding and alignment search."""
 
 import math
+import os
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -34,14 +35,16 @@ def unigram_grammar(transcripts: Iterable[list[int]], lang: Lang) -> kaldifst.St
 
 def arpa_grammar(rxfilename: str, lang: Lang) -> kaldifst.StdFst:
     """Convert an ARPA model. N-grams with a word that the lexicon lacks are named and dropped."""
-    with scratch_file() as arpa, scratch_file() as fst:
+    with scratch_file() as arpa, scratch_file() as fst, scratch_file() as words:
+        # kaldilm would misread the user's own files if they had CRLF or a byte-order mark.
+        words.write_bytes(os.fsencode("".join(f"{w} {id}\n" for w, id in lang.words.ids.items())))
         with open_output(str(arpa), False, atomic=False) as writer:
             last = 0
             for number, line in read_lines(rxfilename):
                 writer.text("\n" * (number - last - 1) + line + "\n")
                 last = number
         # kaldilm ends its process on a malformed file.
-        arguments = [arpa, fst, lang.words.name, BACKOFF]
+        arguments = [arpa, fst, words, BACKOFF]
         done = subprocess.run(
             [sys.executable, "-c", _CONVERT_ARPA, *map(str, arguments)],
             capture_output=True,
