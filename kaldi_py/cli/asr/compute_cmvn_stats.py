@@ -33,7 +33,7 @@ def main(
     """
     if spk2utt and not is_table(stats_wspecifier):
         raise UsageError("With --spk2utt, the output must be a table, such as ark:cmvn.ark")
-    utterances = Utterances(feats_rspecifier)
+    utterances = Utterances(f"{feats_rspecifier} with {spk2utt}" if spk2utt else feats_rspecifier)
     with contextlib.ExitStack() as stack:
         weight_table = stack.enter_context(RandomTable(weights, VECTOR)) if weights else None
 
