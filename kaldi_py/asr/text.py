@@ -1,14 +1,13 @@
 """Transcripts and symbol tables."""
 
-import os
 import re
 from collections.abc import Iterable
 
 from kaldi_py.errors import KaldiError
-from kaldi_py.io.codecs import Codec
+from kaldi_py.io.codecs import WORDS
 from kaldi_py.io.streams import read_lines
 from kaldi_py.io.tables import read_table
-from kaldi_py.io.tokens import Reader, Writer, quote
+from kaldi_py.io.tokens import quote
 
 _FIELD = re.compile(r"\S+", re.ASCII)
 _SYMBOL_LINE = re.compile(r"(\S+)\s+(\d{1,9})", re.ASCII)
@@ -18,19 +17,6 @@ _MAX_NAMED = 10
 def fields(line: str) -> list[str]:
     """Split at ASCII white space only, as Kaldi does."""
     return _FIELD.findall(line)
-
-
-def _read_words(reader: Reader) -> list[str]:
-    if reader.binary:
-        raise reader.error("expected words, but found binary data")
-    return fields(os.fsdecode(reader.line()))
-
-
-def _write_words(writer: Writer, words: list[str]) -> None:
-    writer.text(" ".join(words) + "\n")
-
-
-WORDS = Codec(_read_words, _write_words, marked=False)
 
 
 def read_transcripts(rspecifier: str) -> dict[str, list[str]]:

@@ -30,9 +30,11 @@ class _NumberList(click.ParamType):
         self.fail(f"expected {noun} separated by colons, such as 1:2:3.")
 
 
-def number_list(name: str, help: str, kind: type = float, gaps: bool = False) -> Callable[[F], F]:
+def number_list(
+    name: str, help: str, kind: type = float, default: tuple[float, ...] = (), gaps: bool = False
+) -> Callable[[F], F]:
     """Declare an option of numbers separated by colons. `gaps` allows spare colons, as in 1:2:."""
-    return click.option(name, default=(), type=_NumberList(kind, gaps), help=help)
+    return click.option(name, default=default, type=_NumberList(kind, gaps), help=help)
 
 
 def flag(name: str, default: bool, help: str) -> Callable[[F], F]:

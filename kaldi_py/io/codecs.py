@@ -1,5 +1,6 @@
 """How each kind of value is stored in a table."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -53,7 +54,18 @@ def _write_real(writer: Writer, value: float) -> None:
     writer.newline()
 
 
+def _read_words(reader: Reader) -> list[str]:
+    if reader.binary:
+        raise reader.error("expected words, but found binary data")
+    return [os.fsdecode(word) for word in reader.line().split()]
+
+
+def _write_words(writer: Writer, words: list[str]) -> None:
+    writer.text(" ".join(words) + "\n")
+
+
 MATRIX = Codec(_read_matrix, matrices.write_array, select=matrices.select_range)
 VECTOR = Codec(_read_vector, matrices.write_array, select=matrices.select_range)
 INT_VECTOR = Codec(_read_int_vector, _write_int_vector)
 REAL = Codec(Reader.real, _write_real)
+WORDS = Codec(_read_words, _write_words, marked=False)

@@ -80,8 +80,7 @@ class SequenceTrainer:
         cluster: Cluster = ALONE,
     ) -> None:
         """Priors, update rule and rate (an option with its value) default to the model's own."""
-        if place := model.network.find_non_finite():
-            raise KaldiError(f"{name} holds a NaN or an infinity, in {place}.")
+        model.network.check_finite(name)
         self.model, self.name, self.mode = model, name, mode
         self._rule, self._rate, self._cluster = rule, rate, cluster
         self._device = device
@@ -214,9 +213,4 @@ class SequenceTrainer:
 def _log_priors(model: Model, name: str, num_pdfs: int) -> F64:
     if model.network.dialect == "nnet3" and not len(model.priors):
         return np.zeros(num_pdfs)
-    if len(model.priors) != num_pdfs or not (np.isfinite(model.priors) & (model.priors > 0)).all():
-        raise KaldiError(
-            f"{name} needs a positive prior for each of its {num_pdfs} pdfs, and has "
-            f"{(model.priors > 0).sum()}. nnet-adjust-priors sets them."
-        )
-    return np.log(model.priors, dtype=np.float64)
+    return np.log(model.positive_priors(name, num_pdfs), dtype=np.float64)

@@ -15,12 +15,10 @@ from kaldi_py.nnet.compiler import compile_request
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.computation import Computation, Request
 from kaldi_py.nnet.executor import Execution
-from kaldi_py.nnet.graph import INPUT, Graph
+from kaldi_py.nnet.graph import INPUT, IVECTOR, Graph
 from kaldi_py.nnet.indexes import index
 from kaldi_py.nnet.sparse_output import HIDDEN, Selection, SparseOutput
 from kaldi_py.train.examples import DiscriminativeExample
-
-IVECTOR = "ivector"
 
 
 @dataclass(frozen=True)

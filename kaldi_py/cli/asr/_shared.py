@@ -1,8 +1,6 @@
 """What the commands of this family have in common."""
 
-import contextlib
 import logging
-import math
 
 import click
 
@@ -39,20 +37,6 @@ search_options = options.together(
         help="Beam of a second try, if the first reaches no final state and this one is wider.",
     ),
 )
-
-
-class NumberList(click.ParamType):
-    name = "string"
-
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
-
-    def convert(self, value: str, param: object, ctx: object) -> tuple[float, ...]:
-        with contextlib.suppress(ValueError, OverflowError):
-            numbers = tuple(map(self._kind, value.split(":"))) if value else ()
-            if all(map(math.isfinite, numbers)):
-                return numbers
-        self.fail("expected numbers separated by colons, such as 1:2:3.")
 
 
 def is_table(name: str) -> bool:

@@ -3,14 +3,14 @@ import contextlib
 import click
 
 from kaldi_py.asr.cmvn import STATS, normalise, read_stats
-from kaldi_py.asr.text import WORDS
 from kaldi_py.backend.arrays import F64
 from kaldi_py.cli import options
-from kaldi_py.cli.asr._shared import NumberList, is_table
+from kaldi_py.cli.asr._shared import is_table
 from kaldi_py.cli.command import UsageError, kaldi_command
+from kaldi_py.cli.options import number_list
 from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem
-from kaldi_py.io.codecs import MATRIX
+from kaldi_py.io.codecs import MATRIX, WORDS
 from kaldi_py.io.streams import open_object
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 
@@ -19,11 +19,8 @@ from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 @options.flag("--norm-means", True, "Subtract the means. If false, features are only copied.")
 @options.flag("--norm-vars", False, "Also divide by the standard deviations.")
 @options.flag("--reverse", False, "Undo the normalisation instead.")
-@click.option(
-    "--skip-dims",
-    default=(),
-    type=NumberList(int),
-    help="Colon-separated dimensions to leave as they are, such as 13:14:15.",
+@number_list(
+    "--skip-dims", "Colon-separated dimensions to leave as they are, such as 13:14:15.", int
 )
 @click.option("--utt2spk", default="", help="Rspecifier of each utterance's speaker.")
 @click.argument("stats_rspecifier")

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 import click
 
 from kaldi_py.asr.cmvn import STATS, accumulate
-from kaldi_py.asr.text import WORDS
 from kaldi_py.backend.arrays import F32, F64
 from kaldi_py.cli import options
 from kaldi_py.cli.asr._shared import is_table
 from kaldi_py.cli.command import UsageError, kaldi_command
 from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem
-from kaldi_py.io.codecs import MATRIX, VECTOR
+from kaldi_py.io.codecs import MATRIX, VECTOR, WORDS
 from kaldi_py.io.streams import create_object
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 

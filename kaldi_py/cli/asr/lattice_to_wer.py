@@ -4,28 +4,23 @@ import click
 
 from kaldi_py.asr.paths import Paths
 from kaldi_py.asr.scoring import count_errors
-from kaldi_py.asr.text import WORDS, Symbols, read_transcripts
-from kaldi_py.cli.asr._shared import NumberList
+from kaldi_py.asr.text import Symbols, read_transcripts
 from kaldi_py.cli.command import UsageError, kaldi_command
+from kaldi_py.cli.options import number_list
 from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem, KaldiError
+from kaldi_py.io.codecs import WORDS
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
 
 
 @kaldi_command("lattice-to-wer")
-@click.option(
+@number_list(
     "--lm-weights",
+    "Colon-separated inverse acoustic scales to try, such as 8:10:12.",
     default=(10,),
-    type=NumberList(float),
-    help="Colon-separated inverse acoustic scales to try, such as 8:10:12.",
 )
-@click.option(
-    "--word-penalties",
-    default=(0,),
-    type=NumberList(float),
-    help="Costs of a word to try, likewise.",
-)
+@number_list("--word-penalties", "Costs of a word to try, likewise.", default=(0,))
 @click.argument("words_in")
 @click.argument("lattice_rspecifier")
 @click.argument("ref_rspecifier")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import click
 import numpy as np
 
-from kaldi_py.asr.text import WORDS
 from kaldi_py.backend.arrays import F32, array_module
 from kaldi_py.backend.device import select_device
 from kaldi_py.cli import options
@@ -18,7 +17,7 @@ from kaldi_py.cli.nnet3._engine_options import cuda_options, engine_options, inf
 from kaldi_py.cli.utterances import Utterances
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import BLOCKS
-from kaldi_py.io.codecs import MATRIX, VECTOR
+from kaldi_py.io.codecs import MATRIX, VECTOR, WORDS
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 from kaldi_py.nnet.chunks import Chunking, depends_on_chunks
 from kaldi_py.nnet.document import MAX_CONTEXT
