@@ -4,7 +4,7 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32
 from kaldi_py.backend.device import select_device
-from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.inference.forward import Forward, Utterance
 from kaldi_py.nnet.model import read_model
 
 

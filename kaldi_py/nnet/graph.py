@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from kaldi_py.backend.arrays import to_host
 from kaldi_py.backend.device import Device
+from kaldi_py.nnet.analysis.context import find_context
+from kaldi_py.nnet.analysis.structure import Structure
 from kaldi_py.nnet.components.base import Component
-from kaldi_py.nnet.context import find_context
 from kaldi_py.nnet.descriptors import Descriptor, Node, Source
 from kaldi_py.nnet.parameters import Parameter
-from kaldi_py.nnet.structure import Structure
 
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
 

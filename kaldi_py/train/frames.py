@@ -10,14 +10,15 @@ import numpy as np
 
 from kaldi_py.backend.device import Device
 from kaldi_py.errors import KaldiError
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.computation import Computation
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Computation, Request
-from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.indexes import index
 from kaldi_py.nnet.nnet1.network import Nnet1
 from kaldi_py.nnet.nnet1.probes import Probes
+from kaldi_py.nnet.runtime.executor import Execution
 from kaldi_py.train.cluster import ALONE, Cluster
 from kaldi_py.train.frame_losses import FrameLoss
 from kaldi_py.train.randomizer import Frames

@@ -11,8 +11,9 @@ from kaldi_py.backend.arrays import F32, F64, I32, I64, Array, array_module, to_
 from kaldi_py.backend.device import Device
 from kaldi_py.backend.threads import read_ahead
 from kaldi_py.errors import BadItem, KaldiError
-from kaldi_py.nnet.compiler import CachingCompiler
-from kaldi_py.nnet.computation import Computation, Request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.computation import Computation
+from kaldi_py.nnet.compiler.emit import CachingCompiler
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import MAX_EXTRA, MAX_SEQUENCES, index
 from kaldi_py.train.nnet3_examples import Nnet3Example, NodeRows, SparseRows, dense

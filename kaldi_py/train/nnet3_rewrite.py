@@ -9,11 +9,7 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32
 from kaldi_py.backend.blas import add_product
-from kaldi_py.nnet.components.activations import Relu
-from kaldi_py.nnet.components.base import Component, Step
-from kaldi_py.nnet.components.convolution import Convolution
-from kaldi_py.nnet.components.linear import Affine, Linear, learns
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.compiler.computation import (
     Computation,
     Gather,
     Propagate,
@@ -21,6 +17,10 @@ from kaldi_py.nnet.computation import (
     operations_of,
     sources_of,
 )
+from kaldi_py.nnet.components.activations import Relu
+from kaldi_py.nnet.components.base import Component, Step
+from kaldi_py.nnet.components.convolution import Convolution
+from kaldi_py.nnet.components.linear import Affine, Linear, learns
 from kaldi_py.train.nnet3_tiles import TiledRows
 
 

@@ -14,9 +14,9 @@ from kaldi_py.backend.device import Device
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.components.statistics import Statistics, accumulate, decay_batch_norm
-from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.nnet.parameters import Parameter
+from kaldi_py.nnet.runtime.executor import Execution
 from kaldi_py.train.cluster import Cluster
 from kaldi_py.train.nnet3_examples import Nnet3Example
 from kaldi_py.train.nnet3_minibatch import DerivTimes, Minibatch, MinibatchMaker, Score, Share

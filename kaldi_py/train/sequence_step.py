@@ -11,13 +11,14 @@ from kaldi_py.backend.device import Device, to_host_later
 from kaldi_py.errors import BadItem
 from kaldi_py.lattice.criteria import Criterion, Supervision
 from kaldi_py.lattice.marks import frame_corrections
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.computation import Computation
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Computation, Request
-from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.graph import INPUT, IVECTOR, Graph
 from kaldi_py.nnet.indexes import index
-from kaldi_py.nnet.sparse_output import HIDDEN, Selection, SparseOutput
+from kaldi_py.nnet.runtime.executor import Execution
+from kaldi_py.nnet.runtime.sparse_output import HIDDEN, Selection, SparseOutput
 from kaldi_py.train.examples import DiscriminativeExample
 
 

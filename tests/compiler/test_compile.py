@@ -10,13 +10,14 @@ from nnet3.networks import layer
 
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet import descriptors as d
-from kaldi_py.nnet.checker import BadComputation, check
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.checker import BadComputation, check
+from kaldi_py.nnet.compiler.computation import Gather, Loop, Propagate, Release, Span
+from kaldi_py.nnet.compiler.emit import compile_request
+from kaldi_py.nnet.compiler.listing import draw_graph
 from kaldi_py.nnet.components.activations import Tanh
-from kaldi_py.nnet.computation import Gather, Loop, Propagate, Release, Request, Span
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import index
-from kaldi_py.nnet.listing import draw_graph
 
 # One network in each dialect: three frames of 4 columns, then a 5 x 12 affine layer.
 GENERATIONS = {

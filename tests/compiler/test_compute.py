@@ -9,8 +9,8 @@ from compiler.configs import assert_same, config_of, read
 from compiler.random_graphs import DIM, GraphMaker
 from nnet3.networks import affine
 
-from kaldi_py.nnet.chunks import Chunking
-from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.inference.chunks import Chunking
+from kaldi_py.nnet.inference.forward import Forward, Utterance
 from kaldi_py.nnet.model import read_model
 
 COMPUTE = "nnet3-compute --use-gpu=no"

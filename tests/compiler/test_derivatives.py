@@ -6,12 +6,12 @@ from compiler.configs import graph_of
 from nnet3.networks import CONFIGS
 from support import relative_error
 
-from kaldi_py.nnet.checker import check
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.checker import check
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Request
-from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.indexes import index
+from kaldi_py.nnet.runtime.executor import Execution
 
 
 def derivative_errors(graph):

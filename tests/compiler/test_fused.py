@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kaldi_py.backend import panels
-from kaldi_py.nnet import fused
+from kaldi_py.nnet.components import fused
 from kaldi_py.nnet.components.base import LinearForm, Run, Step
 
 

@@ -7,14 +7,15 @@ from support import relative_error
 
 from kaldi_py.errors import KaldiError
 from kaldi_py.nnet import descriptors as d
-from kaldi_py.nnet.checker import check
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.checker import check
+from kaldi_py.nnet.compiler.computation import Propagate, operations_of
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Propagate, Request, operations_of
-from kaldi_py.nnet.executor import Execution
-from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.indexes import index, time_of
-from kaldi_py.nnet.stream import Horizon, Segments
+from kaldi_py.nnet.inference.freeze import freeze
+from kaldi_py.nnet.inference.stream import Horizon, Segments
+from kaldi_py.nnet.runtime.executor import Execution
 
 
 class Case:

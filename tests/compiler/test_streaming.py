@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from compiler.configs import ALL, assert_same, graph_of, read
 
-from kaldi_py.nnet import forward as forward_module
-from kaldi_py.nnet import native_loop
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Request
 from kaldi_py.nnet.descriptors import Edge, Source
-from kaldi_py.nnet.executor import Execution
-from kaldi_py.nnet.forward import Forward, Utterance
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import index
+from kaldi_py.nnet.inference import forward as forward_module
+from kaldi_py.nnet.inference.forward import Forward, Utterance
+from kaldi_py.nnet.runtime import native_loop
+from kaldi_py.nnet.runtime.executor import Execution
 
 
 def utterance_for(graph, frames):

@@ -5,7 +5,7 @@ import pytest
 
 from kaldi_py.backend.device import CPU
 from kaldi_py.io.tables import read_table
-from kaldi_py.nnet.computation import Gather
+from kaldi_py.nnet.compiler.computation import Gather
 from kaldi_py.nnet.model import read_model
 from kaldi_py.train.nnet3_examples import NNET3_EXAMPLE, dense
 from kaldi_py.train.nnet3_minibatch import DerivTimes, MinibatchMaker

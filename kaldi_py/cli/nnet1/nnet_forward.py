@@ -16,7 +16,7 @@ from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
-from kaldi_py.nnet.forward import Forward, Utterance
+from kaldi_py.nnet.inference.forward import Forward, Utterance
 from kaldi_py.nnet.nnet1.network import Nnet1
 
 log = logging.getLogger(__name__)

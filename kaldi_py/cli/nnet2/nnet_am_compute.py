@@ -14,8 +14,8 @@ from kaldi_py.cli.utterances import Utterances
 from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
-from kaldi_py.nnet.forward import Forward, Utterance, check_usable
 from kaldi_py.nnet.graph import OUTPUT
+from kaldi_py.nnet.inference.forward import Forward, Utterance, check_usable
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet2.network import Nnet2
 from kaldi_py.nnet.nnet2.types import POSTERIOR_FLOOR

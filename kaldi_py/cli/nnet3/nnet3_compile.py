@@ -8,17 +8,18 @@ from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.streams import open_output
-from kaldi_py.nnet.checker import check
-from kaldi_py.nnet.compiler import compile_request
-from kaldi_py.nnet.computation import Computation, Request
-from kaldi_py.nnet.costs import count_operations, peak_bytes
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.checker import check
+from kaldi_py.nnet.compiler.computation import Computation
+from kaldi_py.nnet.compiler.costs import count_operations, peak_bytes
+from kaldi_py.nnet.compiler.emit import compile_request
+from kaldi_py.nnet.compiler.listing import describe_computation, draw_graph
 from kaldi_py.nnet.document import MAX_CONTEXT
-from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.graph import INPUT, OUTPUT
 from kaldi_py.nnet.indexes import index
-from kaldi_py.nnet.listing import describe_computation, draw_graph
+from kaldi_py.nnet.inference.freeze import freeze
+from kaldi_py.nnet.inference.stream import Horizon, Segments
 from kaldi_py.nnet.model import read_model
-from kaldi_py.nnet.stream import Horizon, Segments
 
 _MAX_ROWS = 500_000
 _COUNT = click.IntRange(1, MAX_CONTEXT)

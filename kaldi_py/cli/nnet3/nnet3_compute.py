@@ -19,10 +19,10 @@ from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import BLOCKS
 from kaldi_py.io.codecs import MATRIX, VECTOR, WORDS
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
-from kaldi_py.nnet.chunks import Chunking, depends_on_chunks
 from kaldi_py.nnet.document import MAX_CONTEXT
-from kaldi_py.nnet.forward import Forward, Utterance, check_usable
 from kaldi_py.nnet.graph import IVECTOR, OUTPUT, Graph
+from kaldi_py.nnet.inference.chunks import Chunking, depends_on_chunks
+from kaldi_py.nnet.inference.forward import Forward, Utterance, check_usable
 from kaldi_py.nnet.model import read_model
 
 log = logging.getLogger(__name__)

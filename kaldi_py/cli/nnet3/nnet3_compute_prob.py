@@ -9,7 +9,7 @@ from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.logs import progress
 from kaldi_py.cli.nnet3._engine_options import engine_options, inference_options, without_effect
 from kaldi_py.io.tables import read_table
-from kaldi_py.nnet.freeze import freeze
+from kaldi_py.nnet.inference.freeze import freeze
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.train.nnet3_diagnostics import diagnose

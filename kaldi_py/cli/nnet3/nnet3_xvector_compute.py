@@ -18,8 +18,8 @@ from kaldi_py.errors import KaldiError
 from kaldi_py.io.codecs import MATRIX, VECTOR
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.nnet.document import MAX_CONTEXT
-from kaldi_py.nnet.embeddings import Embedder, Piece
 from kaldi_py.nnet.graph import INPUT, OUTPUT
+from kaldi_py.nnet.inference.embeddings import Embedder, Piece
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
 

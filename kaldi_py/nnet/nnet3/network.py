@@ -10,6 +10,7 @@ from kaldi_py.backend.arrays import F32
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.matrices import read_vector, write_array
 from kaldi_py.io.tokens import Reader, Writer, quote
+from kaldi_py.nnet.analysis.structure import BadNode
 from kaldi_py.nnet.components.base import Activations
 from kaldi_py.nnet.components.statistics import Statistics
 from kaldi_py.nnet.document import BadRecord, Document, Record
@@ -26,7 +27,6 @@ from kaldi_py.nnet.nnet3.types import (
     read_component,
     write_component,
 )
-from kaldi_py.nnet.structure import BadNode
 
 _WEIGHTS = "LinearParams", "BiasParams", "Params", "Scales", "Offsets"
 

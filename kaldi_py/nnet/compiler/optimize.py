@@ -1,6 +1,6 @@
 """Passes that remove copies and free or reuse memory. None of them changes a result."""
 
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.compiler.computation import (
     Command,
     Computation,
     Gather,

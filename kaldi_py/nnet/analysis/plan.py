@@ -9,13 +9,13 @@ import numpy as np
 
 from kaldi_py.backend.arrays import I32, I64
 from kaldi_py.errors import KaldiError
-from kaldi_py.nnet.computation import Request
+from kaldi_py.nnet.analysis.reads import Evaluator, Read
+from kaldi_py.nnet.analysis.recurrence import schedule
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.analysis.rows import NO_ROWS, Memo, Rows, windows
+from kaldi_py.nnet.analysis.structure import Group, Structure
 from kaldi_py.nnet.descriptors import Append, Node, Source, WindowSum
 from kaldi_py.nnet.indexes import describe, index, lane_of, time_of, union
-from kaldi_py.nnet.reads import Evaluator, Read
-from kaldi_py.nnet.recurrence import schedule
-from kaldi_py.nnet.rows import NO_ROWS, Memo, Rows, windows
-from kaldi_py.nnet.structure import Group, Structure
 
 Wanted = dict[str, list[Read]]
 

@@ -10,14 +10,15 @@ from kaldi_py.backend.arrays import F32, ranges, to_host
 from kaldi_py.backend.device import Device
 from kaldi_py.backend.pool import batches, map_on_blas_cores
 from kaldi_py.errors import BadItem, KaldiError
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.computation import Computation
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Computation, Request
-from kaldi_py.nnet.executor import Execution
-from kaldi_py.nnet.forward import Utterance, check_output, check_usable
-from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.indexes import index
+from kaldi_py.nnet.inference.forward import Utterance, check_output, check_usable
+from kaldi_py.nnet.inference.freeze import freeze
+from kaldi_py.nnet.runtime.executor import Execution
 
 _CPU_BATCH_ROWS, _GPU_BATCH_ROWS = 1 << 10, 1 << 15
 _MOST_CONTEXT = 1 << 10

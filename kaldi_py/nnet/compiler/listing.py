@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kaldi_py.backend.arrays import I64
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.analysis.structure import Link, links_of
+from kaldi_py.nnet.compiler.computation import (
     Command,
     Computation,
     Gather,
@@ -23,7 +24,6 @@ from kaldi_py.nnet.computation import (
 from kaldi_py.nnet.descriptors import Source, walk
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import extra_of, sequence_of, time_of
-from kaldi_py.nnet.structure import Link, links_of
 
 _SHOWN = 6
 

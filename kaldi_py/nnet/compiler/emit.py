@@ -13,7 +13,12 @@ import numpy as np
 from kaldi_py.backend.arrays import I32, I64
 from kaldi_py.backend.device import CPU, Device
 from kaldi_py.errors import KaldiError
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.analysis.plan import Plan
+from kaldi_py.nnet.analysis.reads import Read
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.analysis.rows import NO_ROWS, Rows
+from kaldi_py.nnet.analysis.structure import Group
+from kaldi_py.nnet.compiler.computation import (
     Computation,
     Gather,
     Loop,
@@ -21,21 +26,16 @@ from kaldi_py.nnet.computation import (
     Operation,
     Pool,
     Propagate,
-    Request,
     Span,
     Stage,
     Store,
     Term,
     operations_of,
 )
+from kaldi_py.nnet.compiler.optimize import optimize as run_passes
 from kaldi_py.nnet.descriptors import Node, Source, WindowSum
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import time_of, union
-from kaldi_py.nnet.optimize import optimize as run_passes
-from kaldi_py.nnet.plan import Plan
-from kaldi_py.nnet.reads import Read
-from kaldi_py.nnet.rows import NO_ROWS, Rows
-from kaldi_py.nnet.structure import Group
 
 _CACHED = 64
 Rewrite = Callable[[Computation], None]

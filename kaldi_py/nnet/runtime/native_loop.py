@@ -13,10 +13,7 @@ from numpy import float32
 from kaldi_py.backend.arrays import F32, I32, I64, Const
 from kaldi_py.backend.kernel import compiled
 from kaldi_py.backend.panels import aligned, link_blas, multiply
-from kaldi_py.nnet.components.activations import Sigmoid, Tanh
-from kaldi_py.nnet.components.gates import LstmCell, Product, cell_forward
-from kaldi_py.nnet.components.scalars import sigmoid32, tanh32
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.compiler.computation import (
     Gather,
     Loop,
     Matrix,
@@ -25,8 +22,11 @@ from kaldi_py.nnet.computation import (
     Span,
     Term,
 )
+from kaldi_py.nnet.components.activations import Sigmoid, Tanh
+from kaldi_py.nnet.components.fused import Fused, finish_row
+from kaldi_py.nnet.components.gates import LstmCell, Product, cell_forward
+from kaldi_py.nnet.components.scalars import sigmoid32, tanh32
 from kaldi_py.nnet.descriptors import Node
-from kaldi_py.nnet.fused import Fused, finish_row
 
 _SET, _ADD, _MULTIPLY, _PRODUCT, _SCALE, _RECTIFY, _SIGMOID, _TANH, _CELL = range(9)
 _cell_row = cell_forward.function

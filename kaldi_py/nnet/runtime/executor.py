@@ -8,9 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from kaldi_py.backend.arrays import F32, Array, array_module
-from kaldi_py.nnet import native_loop
-from kaldi_py.nnet.components.base import Run, Step
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.compiler.computation import (
     Command,
     Computation,
     Gather,
@@ -24,9 +22,11 @@ from kaldi_py.nnet.computation import (
     Term,
     operations_of,
 )
-from kaldi_py.nnet.copies import add_term_deriv, copy_term, pool, pool_deriv
+from kaldi_py.nnet.components.base import Run, Step
 from kaldi_py.nnet.indexes import time_of
 from kaldi_py.nnet.parameters import OnlineFisher, Parameter
+from kaldi_py.nnet.runtime import native_loop
+from kaldi_py.nnet.runtime.copies import add_term_deriv, copy_term, pool, pool_deriv
 
 
 class Execution:

@@ -5,7 +5,7 @@ from numpy import float32
 
 from kaldi_py.backend.arrays import F32, F64, I32, I64, Const, array_module
 from kaldi_py.backend.kernel import kernel, lane, lanes
-from kaldi_py.nnet.computation import Pool, Span, Term
+from kaldi_py.nnet.compiler.computation import Pool, Span, Term
 
 
 def copy_term(term: Term, source: F32 | None, target: F32, first: int, origin: int) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.compiler.computation import (
     Computation,
     Gather,
     Loop,

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from kaldi_py.nnet.computation import Request
+from kaldi_py.nnet.analysis.plan import Plan
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.analysis.structure import Structure
 from kaldi_py.nnet.descriptors import Edge, Source
 from kaldi_py.nnet.indexes import index
-from kaldi_py.nnet.plan import Plan
-from kaldi_py.nnet.structure import Structure
 
 
 def find_context(structure: Structure, features: str, output: str) -> tuple[int, int]:

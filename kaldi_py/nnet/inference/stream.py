@@ -5,12 +5,13 @@ from collections import Counter
 
 from kaldi_py.backend.arrays import F32, I64
 from kaldi_py.backend.device import CPU, Device
-from kaldi_py.nnet.compiler import compile_request
+from kaldi_py.nnet.analysis.request import Request
+from kaldi_py.nnet.compiler.computation import Computation
+from kaldi_py.nnet.compiler.emit import compile_request
 from kaldi_py.nnet.components.base import Run
-from kaldi_py.nnet.computation import Computation, Request
-from kaldi_py.nnet.executor import Execution
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import time_of
+from kaldi_py.nnet.runtime.executor import Execution
 
 
 class Horizon:

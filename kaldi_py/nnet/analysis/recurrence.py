@@ -5,10 +5,10 @@ import numpy as np
 from kaldi_py.backend.arrays import I32, I64, group_by, starts_of
 from kaldi_py.backend.kernel import compiled
 from kaldi_py.errors import KaldiError
+from kaldi_py.nnet.analysis.reads import Evaluator
+from kaldi_py.nnet.analysis.rows import Memo, Rows
+from kaldi_py.nnet.analysis.structure import Group
 from kaldi_py.nnet.indexes import describe
-from kaldi_py.nnet.reads import Evaluator
-from kaldi_py.nnet.rows import Memo, Rows
-from kaldi_py.nnet.structure import Group
 
 _UNSEEN, _OPEN, _WANTED, _CARRIED = -1, -2, -3, -4
 

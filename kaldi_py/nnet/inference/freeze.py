@@ -8,8 +8,8 @@ import numpy as np
 
 from kaldi_py.nnet.components.activations import Relu
 from kaldi_py.nnet.components.base import LinearForm
+from kaldi_py.nnet.components.fused import Fused
 from kaldi_py.nnet.descriptors import Append, Descriptor, Node, Offset, Source, Sum, walk
-from kaldi_py.nnet.fused import Fused
 from kaldi_py.nnet.graph import Graph
 
 _WORTH_A_STAGE = 1 << 15

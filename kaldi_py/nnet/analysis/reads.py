@@ -7,9 +7,9 @@ import numpy as np
 
 from kaldi_py.backend.arrays import I64, Array
 from kaldi_py.nnet import descriptors as d
+from kaldi_py.nnet.analysis.rows import NO_ROWS, Rows, windows
 from kaldi_py.nnet.descriptors import Descriptor, Source
 from kaldi_py.nnet.indexes import extra_of, index, lane_of, sequence_of, time_of
-from kaldi_py.nnet.rows import NO_ROWS, Rows, windows
 
 
 class Read(NamedTuple):

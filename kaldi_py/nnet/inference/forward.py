@@ -16,14 +16,14 @@ from kaldi_py.backend.device import CPU, Device, split_to_fit
 from kaldi_py.backend.pool import batches, map_on_blas_cores
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.blocks import Blocks
-from kaldi_py.nnet import native_loop
-from kaldi_py.nnet.chunks import Chunk, Chunking, cut
-from kaldi_py.nnet.computation import Request
+from kaldi_py.nnet.analysis.request import Request
 from kaldi_py.nnet.descriptors import Node
-from kaldi_py.nnet.freeze import freeze
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.indexes import index
-from kaldi_py.nnet.stream import Horizon, Stream
+from kaldi_py.nnet.inference.chunks import Chunk, Chunking, cut
+from kaldi_py.nnet.inference.freeze import freeze
+from kaldi_py.nnet.inference.stream import Horizon, Stream
+from kaldi_py.nnet.runtime import native_loop
 
 _SEGMENT_FLOATS = 1 << 21
 """About how many numbers a typical layer makes in one segment on the CPU."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kaldi_py.backend.arrays import I64, Array
-from kaldi_py.nnet.computation import (
+from kaldi_py.nnet.compiler.computation import (
     Computation,
     Gather,
     Loop,

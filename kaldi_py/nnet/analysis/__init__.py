@@ -1,0 +1,1 @@
+"""Which rows of which nodes a request needs, and in what order."""

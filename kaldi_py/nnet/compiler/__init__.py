@@ -1,0 +1,1 @@
+"""Turns a graph and a request into a list of matrix commands, and checks and shows it."""

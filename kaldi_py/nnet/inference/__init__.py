@@ -1,0 +1,1 @@
+"""Whole utterances through a fixed network: fused, batched and streamed."""

@@ -1,0 +1,1 @@
+"""Runs compiled commands, forward and backward, on NumPy or CuPy."""
