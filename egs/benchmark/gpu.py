@@ -30,7 +30,7 @@ from kaldi_py.errors import KaldiError
 from kaldi_py.io.tables import TableWriter
 from kaldi_py.lattice.schedule import Schedule, schedule
 from kaldi_py.lattice.sweeps import _combine, forward_backward
-from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
+from kaldi_py.train.sequence.examples import DISCRIMINATIVE_EXAMPLE
 
 # Examples, frames in each, hidden units, pdfs, lattices in a batch.
 FULL, TINY = (500, 880, 400, 3000, 64), (2, 60, 20, 100, 2)

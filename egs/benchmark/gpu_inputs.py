@@ -8,7 +8,7 @@ import numpy as np
 from kaldi_py.backend.arrays import ranges, starts_of
 from kaldi_py.io.matrices import StoredMatrix
 from kaldi_py.lattice.lattice import END, Lattice
-from kaldi_py.train.examples import DiscriminativeExample
+from kaldi_py.train.sequence.examples import DiscriminativeExample
 
 FEATURE_DIM, CONTEXT = 13, 7
 # In each frame 3 arcs start, and 120 cross it with 12 pdfs, as in lattices of a 3,500-word task.

@@ -15,9 +15,9 @@ from kaldi_py.io.streams import check_writable
 from kaldi_py.io.tables import read_table
 from kaldi_py.lattice.criteria import Criterion, CriterionOptions
 from kaldi_py.nnet.model import read_acoustic_model
-from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
-from kaldi_py.train.sequence import Mode, SequenceTrainer
-from kaldi_py.train.sequence_step import SequenceStats
+from kaldi_py.train.sequence.examples import DISCRIMINATIVE_EXAMPLE
+from kaldi_py.train.sequence.step import SequenceStats
+from kaldi_py.train.sequence.trainer import Mode, SequenceTrainer
 
 log = logging.getLogger(__name__)
 

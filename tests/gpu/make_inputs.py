@@ -16,7 +16,7 @@ from kaldi_py.io.codecs import INT_VECTOR, MATRIX, VECTOR
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
 from kaldi_py.nnet.model import read_acoustic_model
-from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
+from kaldi_py.train.sequence.examples import DISCRIMINATIVE_EXAMPLE
 
 PDFS = 104
 random = np.random.default_rng(0)

@@ -11,7 +11,7 @@ LATTICE_JOBS = ["lattice posteriors", "lattice sMBR, re-aligned"]
 FIXED_SAMPLE = """
 import sys
 from kaldi_py.cli import launch
-from kaldi_py.train import health
+from kaldi_py.train.sequence import health
 
 health.SAMPLE_FRAMES = 1
 assert launch.run(sys.argv[1], sys.argv[2:]) == 0

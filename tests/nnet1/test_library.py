@@ -13,10 +13,10 @@ from kaldi_py.io.streams import read_lines
 from kaldi_py.nnet.nnet1.network import MAX_DEPTH, Nnet1, read_nnet1
 from kaldi_py.nnet.nnet1.probes import gradient_network
 from kaldi_py.nnet.nnet1.proto import init_from_proto
-from kaldi_py.train.frame_losses import FrameLoss
-from kaldi_py.train.frames import FrameTrainer
-from kaldi_py.train.randomizer import Frames, parallel_streams, shuffled_frames
-from kaldi_py.train.sgd import SgdOptions
+from kaldi_py.train.nnet1.losses import FrameLoss
+from kaldi_py.train.nnet1.randomizer import Frames, parallel_streams, shuffled_frames
+from kaldi_py.train.nnet1.trainer import FrameTrainer
+from kaldi_py.train.rules.sgd import SgdOptions
 
 TANH = "<Tanh> <InputDim> 2 <OutputDim> 2\n"
 PARALLEL = "<ParallelComponent> <InputDim> 2 <OutputDim> 2 "

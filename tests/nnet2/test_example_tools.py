@@ -11,7 +11,7 @@ from kaldi_py.io.codecs import INT_VECTOR, MATRIX
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.files import LATTICE
 from kaldi_py.nnet.model import read_model
-from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE, STORED_EXAMPLE
+from kaldi_py.train.sequence.examples import DISCRIMINATIVE_EXAMPLE, STORED_EXAMPLE
 
 GET = "nnet-get-egs-discriminative"
 INPUTS = "$D/final.mdl ark:feats ark:ali ark:lat"

@@ -13,9 +13,9 @@ from kaldi_py.lattice.lattice import END, Lattice
 from kaldi_py.lattice.marks import frame_corrections, is_whole
 from kaldi_py.lattice.stored import Layout, StoredLattice
 from kaldi_py.nnet.model import read_model
-from kaldi_py.train.combine_examples import combine
-from kaldi_py.train.examples import Example
-from kaldi_py.train.make_examples import ExampleMaker
+from kaldi_py.train.sequence.combine_examples import combine
+from kaldi_py.train.sequence.examples import Example
+from kaldi_py.train.sequence.make_examples import ExampleMaker
 
 TRANSITIONS = read_model(str(DIGITS / "final.mdl")).transitions
 PDF, PHONE = TRANSITIONS.pdf, TRANSITIONS.phone

@@ -8,7 +8,7 @@ from support import relative_error
 
 from kaldi_py.nnet.model import read_model
 from kaldi_py.nnet.parameters import Learning, Parameter
-from kaldi_py.train.orthonormal import constrain_some, move_towards_orthonormal
+from kaldi_py.train.rules.orthonormal import constrain_some, move_towards_orthonormal
 
 
 def singular_values(matrix):

@@ -8,7 +8,7 @@ import pytest
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.tables import read_table
 from kaldi_py.io.tokens import Reader
-from kaldi_py.train.nnet3_examples import NNET3_EXAMPLE, dense
+from kaldi_py.train.nnet3.examples import NNET3_EXAMPLE, dense
 
 TEXT = (
     "key <Nnet3Eg> <NumIo> 1 <NnetIo> output <I1V> 3 <I1> 0 -124 0 <I1> 0 1 0 <I1> 2 70000 -3 "

@@ -7,9 +7,9 @@ from kaldi_py.backend.device import CPU
 from kaldi_py.io.tables import read_table
 from kaldi_py.nnet.compiler.computation import Gather
 from kaldi_py.nnet.model import read_model
-from kaldi_py.train.nnet3_examples import NNET3_EXAMPLE, dense
-from kaldi_py.train.nnet3_minibatch import DerivTimes, MinibatchMaker
-from kaldi_py.train.nnet3_team import Team
+from kaldi_py.train.nnet3.examples import NNET3_EXAMPLE, dense
+from kaldi_py.train.nnet3.minibatch import DerivTimes, MinibatchMaker
+from kaldi_py.train.nnet3.team import Team
 from kaldi_py.train.tally import Tally
 
 

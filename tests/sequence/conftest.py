@@ -6,7 +6,7 @@ import pytest
 
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.nnet.model import read_model
-from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
+from kaldi_py.train.sequence.examples import DISCRIMINATIVE_EXAMPLE
 
 
 @pytest.fixture(scope="session")

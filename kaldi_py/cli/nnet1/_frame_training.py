@@ -14,11 +14,11 @@ from kaldi_py.cli.logs import progress
 from kaldi_py.cli.mpi import join_cluster, mpi_options
 from kaldi_py.cli.nnet1 import _options
 from kaldi_py.io.streams import check_writable
-from kaldi_py.train.frame_losses import FrameLoss
-from kaldi_py.train.frame_tables import FrameTables
-from kaldi_py.train.frames import FrameTrainer
-from kaldi_py.train.randomizer import Frames, Prepare
-from kaldi_py.train.sgd import SgdOptions
+from kaldi_py.train.nnet1.losses import FrameLoss
+from kaldi_py.train.nnet1.randomizer import Frames, Prepare
+from kaldi_py.train.nnet1.tables import FrameTables
+from kaldi_py.train.nnet1.trainer import FrameTrainer
+from kaldi_py.train.rules.sgd import SgdOptions
 
 log = logging.getLogger(__name__)
 

@@ -25,10 +25,10 @@ from kaldi_py.lattice.files import LATTICE
 from kaldi_py.nnet.model import Model
 from kaldi_py.nnet.nnet1.network import Nnet1
 from kaldi_py.nnet.nnet1.types import new_record
-from kaldi_py.train.examples import Example
-from kaldi_py.train.sequence import Keyed, Mode, SequenceTrainer
-from kaldi_py.train.sequence_step import SequenceStats
-from kaldi_py.train.sgd import Sgd, SgdOptions
+from kaldi_py.train.rules.sgd import Sgd, SgdOptions
+from kaldi_py.train.sequence.examples import Example
+from kaldi_py.train.sequence.step import SequenceStats
+from kaldi_py.train.sequence.trainer import Keyed, Mode, SequenceTrainer
 
 log = logging.getLogger(__name__)
 

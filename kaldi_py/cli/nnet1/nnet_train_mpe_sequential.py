@@ -4,7 +4,7 @@ from typing import Any
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.nnet1._sequence_training import train, trainer_options
-from kaldi_py.train.sequence_step import SequenceStats
+from kaldi_py.train.sequence.step import SequenceStats
 
 log = logging.getLogger(__name__)
 

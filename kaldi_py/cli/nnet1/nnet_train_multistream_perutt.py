@@ -6,7 +6,7 @@ import click
 from kaldi_py.cli import options
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.nnet1._frame_training import train, trainer_options
-from kaldi_py.train.randomizer import parallel_streams
+from kaldi_py.train.nnet1.randomizer import parallel_streams
 
 
 @kaldi_command("nnet-train-multistream-perutt")

@@ -9,8 +9,8 @@ from kaldi_py.cli.utterances import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
 from kaldi_py.lattice.marks import ALONE
-from kaldi_py.train.combine_examples import combine, joinable_lattice, pack
-from kaldi_py.train.examples import STORED_EXAMPLE, StoredExample
+from kaldi_py.train.sequence.combine_examples import combine, joinable_lattice, pack
+from kaldi_py.train.sequence.examples import STORED_EXAMPLE, StoredExample
 
 log = logging.getLogger(__name__)
 _COUNT = click.IntRange(1, 2**31 - 1)

@@ -10,8 +10,8 @@ from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.utterances import require_output
 from kaldi_py.errors import BadItem, KaldiError
 from kaldi_py.io.tables import TableWriter, read_table
-from kaldi_py.train.combine_examples import with_speaker_vector
-from kaldi_py.train.examples import STORED_EXAMPLE
+from kaldi_py.train.sequence.combine_examples import with_speaker_vector
+from kaldi_py.train.sequence.examples import STORED_EXAMPLE
 
 log = logging.getLogger(__name__)
 

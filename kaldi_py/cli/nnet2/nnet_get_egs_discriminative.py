@@ -17,8 +17,8 @@ from kaldi_py.lattice.files import LATTICE
 from kaldi_py.lattice.lattice import Lattice
 from kaldi_py.nnet.graph import INPUT, IVECTOR
 from kaldi_py.nnet.model import read_acoustic_model
-from kaldi_py.train.examples import DISCRIMINATIVE_EXAMPLE
-from kaldi_py.train.make_examples import ExampleMaker, Piece, is_local
+from kaldi_py.train.sequence.examples import DISCRIMINATIVE_EXAMPLE
+from kaldi_py.train.sequence.make_examples import ExampleMaker, Piece, is_local
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ def _self_test(
     maker: ExampleMaker, criterion: str, drop_frames: bool
 ) -> Callable[[Lattice, I32, list[Piece]], float]:
     from kaldi_py.lattice.criteria import Criterion, CriterionOptions
-    from kaldi_py.train.check_examples import signal_error
+    from kaldi_py.train.sequence.check_examples import signal_error
 
     settings = CriterionOptions(criterion, boost=0.1, drop_frames=drop_frames)
     return partial(signal_error, Criterion(maker.transitions, settings))

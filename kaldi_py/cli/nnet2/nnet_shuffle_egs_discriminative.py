@@ -7,7 +7,7 @@ import click
 from kaldi_py.cli.command import kaldi_command
 from kaldi_py.cli.utterances import require_output
 from kaldi_py.io.tables import TableWriter, read_table
-from kaldi_py.train.examples import STORED_EXAMPLE, StoredExample
+from kaldi_py.train.sequence.examples import STORED_EXAMPLE, StoredExample
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from kaldi_py.io.tables import read_table
 from kaldi_py.nnet.inference.freeze import freeze
 from kaldi_py.nnet.model import read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
-from kaldi_py.train.nnet3_diagnostics import diagnose
-from kaldi_py.train.nnet3_examples import NNET3_EXAMPLE
-from kaldi_py.train.nnet3_minibatch import MinibatchMaker, Score
+from kaldi_py.train.nnet3.diagnostics import diagnose
+from kaldi_py.train.nnet3.examples import NNET3_EXAMPLE
+from kaldi_py.train.nnet3.minibatch import MinibatchMaker, Score
 from kaldi_py.train.tally import Tally
 
 log = logging.getLogger(__name__)

@@ -14,9 +14,9 @@ from kaldi_py.io.streams import check_writable
 from kaldi_py.io.tables import read_table
 from kaldi_py.nnet.model import Model, read_model_of
 from kaldi_py.nnet.nnet3.network import Nnet3
-from kaldi_py.train.nnet3_examples import NNET3_EXAMPLE
-from kaldi_py.train.nnet3_minibatch import EARLIEST, LATEST, DerivTimes
-from kaldi_py.train.nnet3_trainer import Nnet3Trainer, TrainerOptions
+from kaldi_py.train.nnet3.examples import NNET3_EXAMPLE
+from kaldi_py.train.nnet3.minibatch import EARLIEST, LATEST, DerivTimes
+from kaldi_py.train.nnet3.trainer import Nnet3Trainer, TrainerOptions
 from kaldi_py.train.tally import Tally
 
 log = logging.getLogger(__name__)

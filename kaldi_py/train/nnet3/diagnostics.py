@@ -10,7 +10,7 @@ from kaldi_py.backend.arrays import F64
 from kaldi_py.backend.pool import map_on_blas_cores
 from kaldi_py.nnet.components.base import Run
 from kaldi_py.nnet.runtime.executor import Execution
-from kaldi_py.train.nnet3_minibatch import Minibatch, Score, Share
+from kaldi_py.train.nnet3.minibatch import Minibatch, Score, Share
 
 
 @dataclass

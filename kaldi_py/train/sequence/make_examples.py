@@ -21,7 +21,7 @@ from kaldi_py.lattice.marks import ALONE, EXCISED, WHOLE, excision_marks
 from kaldi_py.lattice.pieces import Cutter
 from kaldi_py.nnet import descriptors as d
 from kaldi_py.nnet.graph import Graph
-from kaldi_py.train.examples import DiscriminativeExample, Example
+from kaldi_py.train.sequence.examples import DiscriminativeExample, Example
 
 _LOCAL = (d.Source, d.Constant, d.Offset, d.Scaled, d.Append, d.Sum, d.ReplaceIndex)
 

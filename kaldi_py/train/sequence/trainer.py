@@ -20,12 +20,12 @@ from kaldi_py.nnet.components.base import Activations, Run
 from kaldi_py.nnet.graph import INPUT, OUTPUT, Graph
 from kaldi_py.nnet.model import Model
 from kaldi_py.train.cluster import ALONE, Cluster
-from kaldi_py.train.examples import DiscriminativeExample
-from kaldi_py.train.health import Sample, is_clearly_worse
-from kaldi_py.train.nnet3_update import DeltaUpdate
-from kaldi_py.train.sequence_step import PreparedExample, SequenceStats, SequenceStep
+from kaldi_py.train.rules.delta import DeltaUpdate
+from kaldi_py.train.rules.updates import GradientSum, ImmediateUpdate, UpdateRule
+from kaldi_py.train.sequence.examples import DiscriminativeExample
+from kaldi_py.train.sequence.health import Sample, is_clearly_worse
+from kaldi_py.train.sequence.step import PreparedExample, SequenceStats, SequenceStep
 from kaldi_py.train.tally import Tally
-from kaldi_py.train.updates import GradientSum, ImmediateUpdate, UpdateRule
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from kaldi_py.io.posteriors import POSTERIOR, Posterior
 from kaldi_py.io.tables import RandomTable, read_table
 from kaldi_py.nnet.nnet1.network import Nnet1
 from kaldi_py.train.cluster import Cluster
-from kaldi_py.train.randomizer import Frames
+from kaldi_py.train.nnet1.randomizer import Frames
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

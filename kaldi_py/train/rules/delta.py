@@ -13,14 +13,14 @@ from kaldi_py.backend.arrays import F32, Array, array_module, to_host
 from kaldi_py.backend.blas import add_product
 from kaldi_py.backend.sparse import ImplicitRows, SparseMatrix
 from kaldi_py.nnet.parameters import OnlineFisher, Parameter
-from kaldi_py.train.natural_gradient import (
+from kaldi_py.train.rules.natural_gradient import (
     OnlinePreconditioner,
     Rows,
     add_transposed_product,
     squared_row_norms,
 )
-from kaldi_py.train.nnet3_tiles import TiledRows
-from kaldi_py.train.updates import UpdateRule
+from kaldi_py.train.rules.tiles import TiledRows
+from kaldi_py.train.rules.updates import UpdateRule
 
 log = logging.getLogger(__name__)
 

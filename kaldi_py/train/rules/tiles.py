@@ -7,7 +7,7 @@ import numpy as np
 from kaldi_py.backend.arrays import F32, F64, Array
 from kaldi_py.backend.blas import add_product
 from kaldi_py.backend.sparse import ImplicitRows
-from kaldi_py.train.natural_gradient import squared_row_norms
+from kaldi_py.train.rules.natural_gradient import squared_row_norms
 
 
 class TiledRows(ImplicitRows):

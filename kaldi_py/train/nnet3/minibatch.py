@@ -16,8 +16,8 @@ from kaldi_py.nnet.compiler.computation import Computation
 from kaldi_py.nnet.compiler.emit import CachingCompiler
 from kaldi_py.nnet.graph import Graph
 from kaldi_py.nnet.indexes import MAX_EXTRA, MAX_SEQUENCES, index
-from kaldi_py.train.nnet3_examples import Nnet3Example, NodeRows, SparseRows, dense
-from kaldi_py.train.nnet3_rewrite import avoid_copies
+from kaldi_py.train.nnet3.examples import Nnet3Example, NodeRows, SparseRows, dense
+from kaldi_py.train.nnet3.rewrite import avoid_copies
 from kaldi_py.train.tally import Tally
 
 MAX_TIME = 1 << 30

@@ -19,7 +19,7 @@ from kaldi_py.nnet.graph import INPUT, IVECTOR, Graph
 from kaldi_py.nnet.indexes import index
 from kaldi_py.nnet.runtime.executor import Execution
 from kaldi_py.nnet.runtime.sparse_output import HIDDEN, Selection, SparseOutput
-from kaldi_py.train.examples import DiscriminativeExample
+from kaldi_py.train.sequence.examples import DiscriminativeExample
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kaldi_py.backend.arrays import F32, F64, array_module
 from kaldi_py.backend.blas import add_product
 from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.parameters import MinibatchFisher, OnlineFisher, Parameter
-from kaldi_py.train.natural_gradient import (
+from kaldi_py.train.rules.natural_gradient import (
     Directions,
     MinibatchPreconditioner,
     OnlinePreconditioner,

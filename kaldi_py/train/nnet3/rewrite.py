@@ -21,7 +21,7 @@ from kaldi_py.nnet.components.activations import Relu
 from kaldi_py.nnet.components.base import Component, Step
 from kaldi_py.nnet.components.convolution import Convolution
 from kaldi_py.nnet.components.linear import Affine, Linear, learns
-from kaldi_py.train.nnet3_tiles import TiledRows
+from kaldi_py.train.rules.tiles import TiledRows
 
 
 def avoid_copies(computation: Computation) -> None:

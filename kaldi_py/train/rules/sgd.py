@@ -11,8 +11,8 @@ from kaldi_py.backend.kernel import block_sum, kernel, lane, lanes
 from kaldi_py.nnet.components.scalars import clipped
 from kaldi_py.nnet.nnet1.lowering import Coefficients
 from kaldi_py.nnet.parameters import Parameter
-from kaldi_py.train.natural_gradient import Rows, add_transposed_product
-from kaldi_py.train.updates import UpdateRule
+from kaldi_py.train.rules.natural_gradient import Rows, add_transposed_product
+from kaldi_py.train.rules.updates import UpdateRule
 
 
 @dataclass(frozen=True)

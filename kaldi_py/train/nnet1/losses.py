@@ -17,7 +17,7 @@ from kaldi_py.backend.arrays import F32, F64, I32, I64, Const, array_module, to_
 from kaldi_py.backend.device import Device
 from kaldi_py.backend.kernel import barrier, block_sum, kernel, lane, lanes
 from kaldi_py.errors import KaldiError
-from kaldi_py.train.randomizer import Frames
+from kaldi_py.train.nnet1.randomizer import Frames
 
 log = logging.getLogger(__name__)
 

@@ -18,12 +18,12 @@ from kaldi_py.nnet.nnet3.network import Nnet3
 from kaldi_py.nnet.parameters import Parameter
 from kaldi_py.nnet.runtime.executor import Execution
 from kaldi_py.train.cluster import Cluster
-from kaldi_py.train.nnet3_examples import Nnet3Example
-from kaldi_py.train.nnet3_minibatch import DerivTimes, Minibatch, MinibatchMaker, Score, Share
-from kaldi_py.train.nnet3_team import Mean, Team
-from kaldi_py.train.nnet3_tiles import stacked
-from kaldi_py.train.nnet3_update import DeltaUpdate
-from kaldi_py.train.orthonormal import constrain_some
+from kaldi_py.train.nnet3.examples import Nnet3Example
+from kaldi_py.train.nnet3.minibatch import DerivTimes, Minibatch, MinibatchMaker, Score, Share
+from kaldi_py.train.nnet3.team import Mean, Team
+from kaldi_py.train.rules.delta import DeltaUpdate
+from kaldi_py.train.rules.orthonormal import constrain_some
+from kaldi_py.train.rules.tiles import stacked
 from kaldi_py.train.tally import Tally
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import numpy as np
 from kaldi_py.backend.arrays import I32
 from kaldi_py.lattice.criteria import Criterion
 from kaldi_py.lattice.lattice import Lattice
-from kaldi_py.train.make_examples import Piece
+from kaldi_py.train.sequence.make_examples import Piece
 
 
 def signal_error(

@@ -10,7 +10,7 @@ from kaldi_py.errors import BadItem
 from kaldi_py.io.matrices import StoredMatrix, stacked_values
 from kaldi_py.io.matrix_parts import take
 from kaldi_py.lattice.stored import Layout, join
-from kaldi_py.train.examples import Example, StoredExample
+from kaldi_py.train.sequence.examples import Example, StoredExample
 
 
 def pack(examples: Sequence[StoredExample], max_rows: int) -> list[list[int]]:

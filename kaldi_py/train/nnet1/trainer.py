@@ -20,9 +20,9 @@ from kaldi_py.nnet.nnet1.network import Nnet1
 from kaldi_py.nnet.nnet1.probes import Probes
 from kaldi_py.nnet.runtime.executor import Execution
 from kaldi_py.train.cluster import ALONE, Cluster
-from kaldi_py.train.frame_losses import FrameLoss
-from kaldi_py.train.randomizer import Frames
-from kaldi_py.train.sgd import Sgd, SgdOptions
+from kaldi_py.train.nnet1.losses import FrameLoss
+from kaldi_py.train.nnet1.randomizer import Frames
+from kaldi_py.train.rules.sgd import Sgd, SgdOptions
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from kaldi_py.train.sequence_step import SequenceStats
+from kaldi_py.train.sequence.step import SequenceStats
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Frame-level training of nnet3 networks, from examples."""

@@ -1,0 +1,1 @@
+"""Sequence training on lattices, for networks of every dialect, and its examples."""
