@@ -79,7 +79,7 @@ def read_lines(rxfilename: str) -> Iterator[tuple[int, str]]:
         reader.skip_byte_order_mark()
         number = 0
         while reader.peek():
-            for line in reader.line().splitlines() or [b""]:
+            for line in reader.until(b"\n")[0].splitlines() or [b""]:
                 number += 1
                 if b"\0" in line:
                     raise reader.error(f"line {number} is binary data or UTF-16, not UTF-8 text")

@@ -117,7 +117,10 @@ class Reader:
         return b"".join(chunks), True
 
     def line(self) -> bytes:
-        return self.until(b"\n")[0]
+        line = self.until(b"\n")[0]
+        if b"\r" in line.rstrip() and b"\0" not in line:
+            raise self.error("a line ends in a lone carriage return; save it with LF or CRLF")
+        return line
 
     def skip_byte_order_mark(self) -> None:
         self.skip(codecs.BOM_UTF8)

@@ -202,6 +202,9 @@ def test_gzip_and_utf16_are_recognised(tmp_path, data, cause):
         list(read_table("ark:table", INT_VECTOR))
 
 
-def test_a_carriage_return_alone_ends_a_line(tmp_path):
+def test_a_lone_carriage_return_never_joins_two_lines(tmp_path):
     (tmp_path / "cr.scp").write_bytes((tmp_path / "m.scp").read_bytes().replace(b"\n", b"\r"))
     assert_table("scp:cr.scp", MATRICES)
+    (tmp_path / "cr.ark").write_bytes(b"1 2 3\r4 5 6\r")
+    with pytest.raises(KaldiError, match="carriage return"):
+        list(read_table("ark:cr.ark", INT_VECTOR))
