@@ -19,7 +19,7 @@ _WHOLE_TOKEN = re.compile(rb"\s*+(\S{1,%d}+)(?:[ \t]|(?=\s))" % MAX_TOKEN_BYTES)
 _SPACE = re.compile(rb"\s*")
 _SIZED_INT = np.dtype([("size", "i1"), ("value", "<i4")])
 _SIGNATURES = {
-    b"\x1f\x8b": "gzip data (read it through 'gunzip -c FILE |')",
+    b"\x1f\x8b": "compressed data (read it through 'gunzip -c FILE |')",
     codecs.BOM_UTF16_LE: "UTF-16 text (save it as UTF-8)",
 }
 
