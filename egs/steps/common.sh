@@ -86,7 +86,7 @@ job() {
 # warn_of_skipped <log>...: say so if jobs left out utterances of their share of the features.
 warn_of_skipped() {
   local count
-  count=$(grep -ah '^WARNING.* Skipping' "$@" | grep -avc 'a lattice, but no features') || return 0
+  count=$(cat "$@" | grep -ac '^WARNING.* Skipping') || return 0
   echo "${0##*/}: warning: $count skipped, as $(absolute "$1") and the logs beside it explain." >&2
 }
 

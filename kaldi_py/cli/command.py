@@ -97,7 +97,9 @@ class KaldiCommand(click.Command):
         lines = ["", inspect.cleandoc(self.help or ""), "", f"Usage: {self.synopsis()}"]
         for title, options in (("Options", self.options), ("Standard options", _STANDARD_OPTIONS)):
             lines += ["", f"{title}:"] * bool(options)
-            lines += [f"  {o.opts[0]:27} : {o.help} ({describe_option(o)})" for o in options]
+            lines += [
+                f"  {flag:27} : {o.help} ({describe_option(o)})" for o in options for flag in o.opts
+            ]
         return "\n".join(lines) + "\n"
 
     def _parse(self, args: Sequence[str]) -> tuple[dict[str, Any], Sequence[str]]:

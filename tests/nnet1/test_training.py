@@ -179,7 +179,7 @@ def test_bad_utterances_are_skipped_and_counted(ours, tmp_path):
         ("--feature-transform= ark:feats.ark ark:post.ark dnn.nnet", "13-dimensional.*takes 39"),
         ("ark:feats.ark ark:post.ark leaf.nnet", "splice.nnet gives 39 .*leaf.nnet takes 5"),
         ("ark:feats.ark 'ark:echo u00 [ 104 1 ] |' dnn.nnet", "u00 has the target 104"),
-        ("ark:feats.ark ark:/dev/null dnn.nnet", "no usable utterance: 2 have no targets"),
+        ("ark:feats.ark 'ark:echo x [ ] |' dnn.nnet", "no usable utterance: 2 have no targets"),
         ("ark:feats.ark ark:post.ark context.nnet", "<Splice> that is component 2 .* shuffling"),
         ("ark:feats.ark ark:post.ark blstm.nnet", "<BlstmProjected> that is component 1.2.1"),
         ("ark:feats.ark ark:post.ark regression.nnet", "ends in a softmax"),

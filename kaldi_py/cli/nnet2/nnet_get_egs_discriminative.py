@@ -23,6 +23,7 @@ from kaldi_py.train.sequence.make_examples import ExampleMaker, Piece, is_local
 log = logging.getLogger(__name__)
 
 _TEST_TOLERANCE = 1e-3
+_MAX_NAMED = 5
 _SERVES_ALL = "Matters only to --test: the examples are exact for every setting."
 _NOT_NEEDED = "No effect: paths are never merged or relabelled, since that changes the gradient."
 
@@ -154,9 +155,11 @@ def _utterances(
                     missing = "alignment" if alignment is None else "lattice"
                     raise BadItem(f"it has {frames} frames of features, but no {missing}")
                 yield key, alignment, lattice, maker(features, alignment, lattice)
-        # The alignments may be those of all jobs, but the lattices are this job's own.
-        for key in lattices.other_keys():
-            utterances.skip(key, "it has a lattice, but no features")
+        # The alignments may be those of all jobs. So may the lattices, but that is less usual.
+        if unused := list(lattices.other_keys()):
+            named = ", ".join(unused[:_MAX_NAMED]) + ", ..." * (len(unused) > _MAX_NAMED)
+            log.warning("There are no features for %d of the lattices: %s", len(unused), named)
+            utterances.failed += len(unused)
 
 
 def _self_test(
