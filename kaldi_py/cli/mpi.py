@@ -9,6 +9,7 @@ import click
 
 from kaldi_py.cli import logs, options
 from kaldi_py.errors import KaldiError
+from kaldi_py.io.streams import all_or_nothing
 from kaldi_py.train.cluster import ALONE, Cluster, MpiCluster
 
 log = logging.getLogger(__name__)
@@ -44,8 +45,11 @@ def join_cluster(mpi: bool, interval: int, *tables: str) -> Iterator[Cluster]:
                 f"{tables[0]} to give each its own."
             )
         log.info("This is rank %d of %d.", cluster.rank + 1, cluster.size)
-        yield cluster
-        cluster.gather(None)  # No rank reports success before the model is written.
+        with all_or_nothing():
+            yield cluster
+        # The model must be in place by now: once one rank has ended, MPICH may kill the others
+        # and still report success.
+        cluster.gather(None)
     except BaseException as error:
         # The others may be waiting for this rank, and only an abort is sure to reach them.
         if isinstance(error, logs.REPORTABLE):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.emulated
 
 BARRIER = "__syncthreads();"
 # These spare the CPU a dense product, which a GPU simply does.
-HOST_ONLY = {"nnet_sparse_output_distances", "nnet_sparse_output_logit_bounds"}
+HOST_ONLY = {f"nnet_runtime_sparse_output_{name}" for name in ("distances", "logit_bounds")}
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import needs_mpi, objective, relative_error, trained_weights
+from support import ROOT, needs_mpi, objective, relative_error, trained_weights
 
 TRAIN = "nnet-train-discriminative-parallel"
 RANKS = f"mpiexec -n 2 {TRAIN} --mpi"
@@ -55,3 +55,16 @@ def test_a_failed_rank_fails_the_job_and_the_earlier_model_stays(ours, tmp_path,
 def test_ranks_that_would_share_their_data_are_refused(ours):
     result = ours.run(f"{RANKS} 0.mdl ark:degs 1.mdl")
     assert result.status and "Put JOB in ark:degs" in result.log
+
+
+def test_the_model_is_in_place_before_any_rank_leaves(ours, tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import os, sys\n"
+        "from kaldi_py.cli.launch import run\n"
+        "from kaldi_py.train.cluster import MpiCluster\n"
+        "finish = MpiCluster.finish\n"
+        "MpiCluster.finish = lambda self: (finish(self), os._exit(0))\n"
+        "run(sys.argv[1], sys.argv[2:])\n"
+    )
+    ours(f"PYTHONPATH='{ROOT}' mpiexec -n 2 python late.py {TRAIN} --mpi 0.mdl ark:degs.JOB 1.mdl")
+    assert (tmp_path / "1.mdl").exists()
