@@ -30,7 +30,7 @@ def refusal(ours, tmp_path):
         ("0.mdl 'ark:head -c 30000 degs |'", "cut short"),
         ("degs ark:degs", "expected a neural network"),
         ("0.mdl ark:$D/train/feats.ark", "expected <DiscriminativeNnetExample>"),
-        ("0.mdl ark:$D/train/degs.ark.gz", "gzip"),
+        ("0.mdl ark:$D/train/degs.ark.gz", "compressed"),
         ("0.mdl 'ark:cat degs; exit 3 |'", "exit status 3"),
         ("0.mdl ark:/dev/null", "no examples"),
         ("0.mdl degs", "does not specify a table"),
