@@ -57,7 +57,8 @@ def _write_real(writer: Writer, value: float) -> None:
 def _read_words(reader: Reader) -> list[str]:
     if reader.binary:
         raise reader.error("expected words, but found binary data")
-    return [os.fsdecode(word) for word in reader.line().split()]
+    words = reader.line().split()  # As bytes, so that only ASCII white space separates them.
+    return os.fsdecode(b" ".join(words)).split(" ") if words else []
 
 
 def _write_words(writer: Writer, words: list[str]) -> None:

@@ -161,6 +161,16 @@ class Reader:
         self._at += self._buffer[self._at : self._at + 1] in (b" ", b"\t")
         return os.fsdecode(word)
 
+    def words(self, count: int) -> list[bytes]:
+        """Take many tokens at once, and the white space after them."""
+        more = True
+        while len(words := self._buffer[self._at :].split(None, count)) <= count and more:
+            more = self.fill(2 * len(self.buffered()) + 1)
+        if len(words) < count:
+            raise self.cut_short()
+        self._at = len(self._buffer) - (len(words.pop()) if len(words) > count else 0)
+        return words
+
     def expect(self, *allowed: str) -> str:
         """Take a token that must be one of `allowed`."""
         if (token := self.token()) in allowed:

@@ -59,8 +59,8 @@ LONG = Input(
     """{ echo 'all ['; grep -vF '[' nnet1_feats.txt | tr -d ']'; echo ']'; } |"""
     ' "$BIN/copy-feats" ark:- "ark:$OUT"',
 )
-# For jobs on which Kaldi is slow.
-QUARTER = Input("nnet1_quarter.scp", "awk 'NR % 4 == 1' nnet1_feats.scp > \"$OUT\"")
+# For jobs on which Kaldi is slow. Its multistream trainer crashes on a single utterance.
+QUARTER = Input("nnet1_quarter.scp", "awk 'NR % 4 == 1 || NR == 2' nnet1_feats.scp > \"$OUT\"")
 COMMON = [SPLICE, STATS, TRANSFORM, ALIGNMENTS, TARGETS, SCRIPT, QUARTER]
 FEATS, SOME = '"ark:$DATA/feats.ark"', "scp:nnet1_quarter.scp"
 PRIORS = '--class-frame-counts="$DATA/pdf.counts"'

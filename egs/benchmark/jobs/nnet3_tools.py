@@ -123,7 +123,7 @@ EXAMPLES = Input(
     f'"$BIN/nnet3-get-egs" --num-pdfs={PDFS} --left-context=12 --right-context=12 --num-frames=40'
     ' "ark:$DATA/feats.ark" ark:pdf.post ark:- |'
     ' "$BIN/nnet3-copy-egs" --keep-proportion=0.15 ark:- ark:- |'
-    ' "$BIN/nnet3-merge-egs" --minibatch-size=32 ark:- "ark:$OUT"',
+    ' "$BIN/nnet3-merge-egs" --minibatch-size=1:32 ark:- "ark:$OUT"',
 )
 NETWORKS = {"CNN-TDNN": network("cnn", cnn_tdnn()), "three LSTMs": network("lstms", lstm())}
 XVECTOR = network("xvector", xvector())

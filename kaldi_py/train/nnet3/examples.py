@@ -78,10 +78,10 @@ def _read_indexes(reader: Reader) -> I32:
     count = reader.integer()
     reader.require(count)
     if not reader.binary:
-        words = []
-        for _ in range(count):
-            reader.expect("<I1>")
-            words += [reader.token(), reader.token(), reader.token()]
+        words = reader.words(4 * count)
+        if others := set(words[::4]) - {b"<I1>"}:
+            raise reader.error(f"expected <I1>, but found {quote(min(others))}")
+        del words[::4]
         return reader.parse(words, np.int32).reshape(count, 3)
     indexes = np.empty((count, 3), np.int32)
     _take_records(reader, _decode_indexes, count, indexes, "an index")
