@@ -1,6 +1,7 @@
 """Transcripts and symbol tables."""
 
 import re
+import sys
 from collections.abc import Iterable
 
 from kaldi_py.errors import KaldiError
@@ -24,7 +25,7 @@ def read_transcripts(rspecifier: str) -> dict[str, list[str]]:
     for key, words in read_table(rspecifier, WORDS):
         if key in transcripts:
             raise KaldiError(f"{rspecifier} has two entries for {key}.")
-        transcripts[key] = words
+        transcripts[key] = list(map(sys.intern, words))  # Each word is then stored once.
     return transcripts
 
 

@@ -18,7 +18,7 @@ mpi_options = options.together(
     options.flag("--mpi", False, "Train as one rank of an MPI job. JOB in a table is rank + 1."),
     click.option(
         "--mpi-interval",
-        default=10_000,
+        default=20_000,
         type=click.IntRange(min=1),
         help="With --mpi: the frames that each rank trains on between two averagings.",
     ),

@@ -24,9 +24,10 @@ _COLLAPSE_NATS = 0.3
 
 
 class Sample(Generic[T]):
-    """About SAMPLE_FRAMES frames' worth of examples, spread evenly over a stream of any length."""
+    """About so many frames' worth of examples, spread evenly over a stream of any length."""
 
-    def __init__(self) -> None:
+    def __init__(self, frames: float) -> None:
+        self._frames = frames
         self._kept: list[tuple[float, int, T]] = []
         self._offered = 0
 
@@ -35,7 +36,7 @@ class Sample(Generic[T]):
         self._offered += 1
         self._kept.append((self._offered * (math.sqrt(5) - 1) / 2 % 1, frames, example))
         self._kept.sort(key=lambda entry: entry[0])
-        while sum(entry[1] for entry in self._kept[:-1]) >= SAMPLE_FRAMES:
+        while sum(entry[1] for entry in self._kept[:-1]) >= self._frames:
             self._kept.pop()
 
     @property

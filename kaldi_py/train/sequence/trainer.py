@@ -23,7 +23,7 @@ from kaldi_py.train.cluster import ALONE, Cluster
 from kaldi_py.train.rules.delta import DeltaUpdate
 from kaldi_py.train.rules.updates import GradientSum, ImmediateUpdate, UpdateRule
 from kaldi_py.train.sequence.examples import DiscriminativeExample
-from kaldi_py.train.sequence.health import Sample, is_clearly_worse
+from kaldi_py.train.sequence.health import SAMPLE_FRAMES, Sample, is_clearly_worse
 from kaldi_py.train.sequence.step import PreparedExample, SequenceStats, SequenceStep
 from kaldi_py.train.tally import Tally
 
@@ -100,7 +100,7 @@ class SequenceTrainer:
     ) -> SequenceStats:
         """Return the statistics of all workers and ranks. None leaves BLAS its own threads."""
         self.tally = Tally(name, self.name)
-        sample: Sample[DiscriminativeExample] = Sample()
+        sample: Sample[DiscriminativeExample] = Sample(SAMPLE_FRAMES / self._cluster.size)
 
         def sampled() -> Iterator[Keyed]:
             for key, example in examples:
