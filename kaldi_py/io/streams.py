@@ -83,8 +83,9 @@ def read_lines(rxfilename: str) -> Iterator[tuple[int, str]]:
                 number += 1
                 if b"\0" in line:
                     raise reader.error(f"line {number} is binary data or UTF-16, not UTF-8 text")
-                if line := line.strip():
-                    yield number, os.fsdecode(line)
+                # A line of no-break spaces is blank too, but a name may end in one.
+                if (text := os.fsdecode(line.strip())).strip():
+                    yield number, text
 
 
 @contextlib.contextmanager

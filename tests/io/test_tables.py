@@ -8,6 +8,7 @@ import pytest
 
 from kaldi_py.errors import KaldiError
 from kaldi_py.io.codecs import INT_VECTOR, MATRIX, VECTOR
+from kaldi_py.io.streams import read_lines
 from kaldi_py.io.tables import RandomTable, TableWriter, read_table
 
 MATRICES = {
@@ -208,3 +209,8 @@ def test_a_lone_carriage_return_never_joins_two_lines(tmp_path):
     (tmp_path / "cr.ark").write_bytes(b"1 2 3\r4 5 6\r")
     with pytest.raises(KaldiError, match="carriage return"):
         list(read_table("ark:cr.ark", INT_VECTOR))
+
+
+def test_a_line_of_any_white_space_is_blank(tmp_path):
+    (tmp_path / "lines").write_text("a\n\u00a0\n \x1e\u3000\t\nb\n", "utf-8")
+    assert list(read_lines(str(tmp_path / "lines"))) == [(1, "a"), (4, "b")]

@@ -20,6 +20,7 @@ _LABELS = {
 }
 
 
+@np.errstate(all="ignore")
 def describe(model: Model) -> str:
     network = model.network
     graph, records = network.lower(), list(network.records())
