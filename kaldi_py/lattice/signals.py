@@ -10,6 +10,7 @@ from kaldi_py.io.posteriors import Posterior
 from kaldi_py.lattice.supervision import Supervision
 
 
+@np.errstate(over="ignore")  # A lattice that will be skipped may have left any value.
 def to_posteriors(supervision: Supervision, signal: F64) -> list[Posterior]:
     """Return one posterior for each lattice of the batch. All arrays are on the host."""
     batch, cells = supervision.batch, supervision.cells
