@@ -8,7 +8,7 @@ import numpy as np
 
 from kaldi_py.backend.arrays import F32, Array
 
-_ROW_MAJOR, _AS_IT_IS, _TRANSPOSED = 101, 111, 112
+ROW_MAJOR, AS_IT_IS, TRANSPOSED = 101, 111, 112
 
 
 @functools.cache
@@ -30,9 +30,9 @@ def _layout(matrix: Array) -> tuple[int, int] | None:
         return None
     down, across = matrix.strides
     if across == 4 and down >= 4 * matrix.shape[1]:
-        return _AS_IT_IS, down // 4
+        return AS_IT_IS, down // 4
     if down == 4 and across >= 4 * matrix.shape[0]:
-        return _TRANSPOSED, across // 4
+        return TRANSPOSED, across // 4
     return None
 
 
@@ -44,9 +44,9 @@ def add_product(result: F32, a: F32, b: F32, scale: float | Array = 1.0) -> None
         return cuda.add_product(result, a, b, scale)
     sgemm, of_a, of_b, of_result = host_sgemm(), _layout(a), _layout(b), _layout(result)
     fits = a.shape[1] == len(b) and result.shape == (len(a), b.shape[1])
-    if sgemm and fits and of_a and of_b and of_result and of_result[0] == _AS_IT_IS:
+    if sgemm and fits and of_a and of_b and of_result and of_result[0] == AS_IT_IS:
         sgemm(
-            *(_ROW_MAJOR, of_a[0], of_b[0], *result.shape, len(b), float(scale)),
+            *(ROW_MAJOR, of_a[0], of_b[0], *result.shape, len(b), float(scale)),
             *(a.ctypes.data, of_a[1], b.ctypes.data, of_b[1]),
             *(1.0, result.ctypes.data, of_result[1]),
         )

@@ -13,10 +13,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kaldi_py.backend.arrays import F32
-from kaldi_py.backend.blas import host_sgemm
+from kaldi_py.backend.blas import AS_IT_IS, ROW_MAJOR, host_sgemm
 
 _SYMBOL = "kaldi_py_sgemm"
-_ROW_MAJOR, _AS_IT_IS = 101, 111
 _WITH_SMALL_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
 _SMALL = 1_000_000
 """OpenBLAS's limit on rows x inner x columns."""
@@ -94,7 +93,7 @@ def multiply(rows: int, inner: int, columns: int, a: int, b: int, width: int, re
             while row < rows:
                 panel = b + 4 * (column * inner + k * width)
                 _sgemm(
-                    _ROW_MAJOR, _AS_IT_IS, _AS_IT_IS,
+                    ROW_MAJOR, AS_IT_IS, AS_IT_IS,
                     min(height, rows - row), min(width, columns - column), min(depth, inner - k),
                     1.0, a + 4 * (row * inner + k), inner, panel, width,
                     1.0 if k else 0.0, result + 4 * (row * columns + column), columns,

@@ -28,7 +28,11 @@ class BlasCores:
 
     def shared_by(self, workers: int) -> AbstractContextManager[object]:
         """Within the block, a BLAS call takes only one worker's share of the cores."""
-        return self._blas.limit(limits=max(1, self._count // workers))
+        return self.at_most(self._count // workers)
+
+    def at_most(self, cores: int) -> AbstractContextManager[object]:
+        """Limit BLAS calls from now on, or until the end of the block if this opens one."""
+        return self._blas.limit(limits=max(1, min(cores, self._count)))
 
 
 def batches(

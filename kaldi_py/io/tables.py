@@ -58,9 +58,7 @@ def read_script(rxfilename: str) -> Iterator[tuple[str, str]]:
         yield match[1], match[2]
 
 
-def load_entry(
-    key: str, location: str, codec: Codec[T], permissive: bool, table: str = "a script"
-) -> T | None:
+def load_entry(key: str, location: str, codec: Codec[T], permissive: bool, table: str) -> T | None:
     """Read the value that an scp line points to. If permissive, a failure gives None."""
     try:
         ranged = _RANGED.fullmatch(location)

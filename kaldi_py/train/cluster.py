@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from kaldi_py.backend.arrays import F32, array_module, to_host
+from kaldi_py.backend.pool import BlasCores
 from kaldi_py.nnet.parameters import Parameter
 
 T = TypeVar("T")
@@ -65,8 +65,7 @@ class MpiCluster(Cluster):
         # A launcher that binds no cores would let each rank start a BLAS thread on every one.
         cores = os.sched_getaffinity(0)
         share = len(cores) // sum(bool(cores & other) for other in machine.allgather(cores))
-        blas = ThreadpoolController().select(user_api="blas")
-        blas.limit(limits=max(1, min([share, *(lib["num_threads"] for lib in blas.info())])))
+        BlasCores().at_most(share)
 
     def own(self, specifier: str) -> str:
         return specifier.replace("JOB", str(self.rank + 1))
